@@ -1,0 +1,2 @@
+//! What the eBPF programs and the loader share.
+#![no_std]

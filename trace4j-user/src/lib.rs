@@ -1,0 +1,8 @@
+//! trace4j times individual method invocations in unmodified, running JVMs.
+//!
+//! Data flows one way through these modules: `docs/architecture.md` has the map.
+
+pub mod cli;
+pub mod hotspot;
+pub mod recording;
+pub mod text;

@@ -1,0 +1,95 @@
+//! Figures and names as people read and type them.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+/// Three significant digits, without an exponent.
+fn significant(value: f64) -> String {
+    match value.abs() {
+        size if size >= 99.95 => format!("{value:.0}"),
+        size if size >= 9.995 => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut step = 0;
+    while value.abs() >= 999.5 && step + 1 < units.len() {
+        value /= 1000.0;
+        step += 1;
+    }
+    let digits = if step == 0 { format!("{value:.0}") } else { significant(value) };
+    format!("{digits}{}", units[step])
+}
+
+pub fn duration(ns: f64) -> String {
+    scaled(ns, &[" ns", " µs", " ms", " s"])
+}
+
+pub fn bytes(bytes: f64) -> String {
+    scaled(bytes, &[" B", " kB", " MB", " GB", " TB"])
+}
+
+pub fn count(count: f64) -> String {
+    scaled(count, &["", " k", " M", " G", " T"])
+}
+
+/// A share from 0 to 1, as a percentage.
+pub fn percent(share: f64) -> String {
+    let digits = if share != 0.0 && share.abs() < 0.01 { 2 } else { 1 };
+    format!("{:.digits$}%", share * 100.0)
+}
+
+/// Text from a traced program with its control characters escaped, so that it cannot move the
+/// cursor, start a new line or reorder what a terminal shows.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let escape = |c: char| if is_active(c) { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// Parses `10ms`, `1.5 s` or `2m30s`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(&text.trim().replace(['µ', 'μ'], "u"))
+        .map_err(|error| format!("{error}; write it like 500us, 10ms, 30s or 5m"))
+}
+
+/// Parses `1%` or `0.5 %` to a share. A bare number is refused: 0.5 could be either.
+pub fn parse_percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    let number = number.filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.map(|number| number / 100.0).ok_or_else(|| "write a percentage, like 1% or 0.5%".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_have_three_digits_and_a_unit() {
+        assert_eq!(duration(999.4), "999 ns");
+        assert_eq!(duration(999.6), "1.00 µs");
+        assert_eq!(duration(20_340.0), "20.3 µs");
+        assert_eq!(duration(4e12), "4000 s");
+        assert_eq!(bytes(1_536_000.0), "1.54 MB");
+        assert_eq!(count(12.0), "12");
+        assert_eq!(percent(0.0042), "0.42%");
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn ambiguous_figures_are_refused() {
+        assert_eq!(parse_percent(" 0.5 %"), Ok(0.005));
+        assert!(parse_percent("0.5").is_err());
+        assert_eq!(parse_duration("20µs"), Ok(Duration::from_micros(20)));
+        assert!(parse_duration("20").is_err());
+    }
+}
