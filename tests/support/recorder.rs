@@ -1,0 +1,196 @@
+//! Runs `trace4j record` on a test program.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use trace4j::recording::Trace;
+
+use super::{
+    Java, PidNamespace, Recording, Running, require_kernel, run, trace4j_path, wait_until,
+};
+
+/// How long a recording is extended, at most, for the calls that a test asked for.
+const EXTENSION: Duration = Duration::from_secs(15);
+/// Recordings are flushed every second, so a closer look finds nothing new.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    /// `record -- java ...`
+    Launched,
+    /// `record -p PID`, once the program is warm.
+    Attached,
+}
+
+impl Start {
+    pub const BOTH: [Self; 2] = [Self::Launched, Self::Attached];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Launched => "launched",
+            Self::Attached => "attached",
+        }
+    }
+}
+
+/// How to record a program that prints `ready` and then works until its input is closed.
+pub struct Recorder {
+    java: Java,
+    start: Start,
+    options: Vec<OsString>,
+    duration: Duration,
+    wanted_calls: Vec<(String, usize)>,
+    own_pid_namespace: bool,
+}
+
+impl Recorder {
+    pub fn new(start: Start, java: Java) -> Self {
+        let (options, wanted_calls) = (Vec::new(), Vec::new());
+        let duration = Duration::from_secs(1);
+        Self { java, start, options, duration, wanted_calls, own_pid_namespace: false }
+    }
+
+    pub fn launched(java: Java) -> Self {
+        Self::new(Start::Launched, java)
+    }
+
+    pub fn attached(java: Java) -> Self {
+        Self::new(Start::Attached, java)
+    }
+
+    /// Adds options of `record`.
+    pub fn options(mut self, options: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.options.extend(options.into_iter().map(Into::into));
+        self
+    }
+
+    /// The least time for which the warm program is recorded; one second by default.
+    pub fn seconds(mut self, seconds: f64) -> Self {
+        self.duration = Duration::from_secs_f64(seconds);
+        self
+    }
+
+    /// Goes on until a method has this many invocations, so that a busy host gives enough too.
+    pub fn until_calls(mut self, method: &str, count: usize) -> Self {
+        self.wanted_calls.push((method.into(), count));
+        self
+    }
+
+    pub fn in_own_pid_namespace(mut self) -> Self {
+        self.own_pid_namespace = true;
+        self
+    }
+
+    /// Records, then stops the program. Both it and `record` have to end with status 0.
+    pub fn record(self) -> Result<Recording> {
+        let mut session = self.begin()?;
+        let begun = Instant::now();
+        sleep(self.duration);
+        session.wait_for_trace(|trace| Ok(!trace.jvms.is_empty()))?;
+        for (method, count) in &self.wanted_calls {
+            session.wait_for_trace(|trace| {
+                let mut found = 0;
+                trace.for_each_call(|call| {
+                    found += usize::from(trace.method(call.invocation.method).name == *method);
+                })?;
+                Ok(found >= *count || begun.elapsed() > self.duration + EXTENSION)
+            })?;
+        }
+        session.finish()
+    }
+
+    /// Launches a program that ends by itself and need not print `ready`.
+    pub fn record_to_end(self) -> Result<Recording> {
+        let (folder, namespace) = self.prepare()?;
+        let mut command = self.record_command(&folder, namespace.as_ref());
+        let tracer = run(command.arg("--").args(self.logging_java(&folder).words()))?.success()?;
+        Ok(Recording::new(folder, tracer.clone(), tracer))
+    }
+
+    /// Returns when the program is warm and `record` has been started.
+    pub fn begin(&self) -> Result<Session> {
+        let (folder, namespace) = self.prepare()?;
+        let java = self.logging_java(&folder);
+        let mut command = self.record_command(&folder, namespace.as_ref());
+        if self.start == Start::Launched {
+            let mut tracer = Running::start(command.arg("--").args(java.words()))?;
+            tracer.wait_for_stdout("ready\n")?;
+            return Ok(Session { tracer, attached: None, folder, _namespace: namespace });
+        }
+        let mut program = Running::start(&mut match &namespace {
+            Some(namespace) => namespace.command(java.words()),
+            None => java.command(),
+        })?;
+        program.wait_for_stdout("ready\n")?;
+        let pid = match &namespace {
+            Some(namespace) => namespace.pid_inside(&mut program)?,
+            None => program.pid(),
+        };
+        let tracer = Running::start(command.args(["-p", &pid.to_string()]))?;
+        Ok(Session { tracer, attached: Some(program), folder, _namespace: namespace })
+    }
+
+    fn prepare(&self) -> Result<(TempDir, Option<PidNamespace>)> {
+        require_kernel()?;
+        Ok((tempfile::tempdir()?, self.own_pid_namespace.then(PidNamespace::new).transpose()?))
+    }
+
+    fn logging_java(&self, folder: &TempDir) -> Java {
+        self.java.clone().call_log(&Recording::call_log_in(folder))
+    }
+
+    fn record_command(&self, folder: &TempDir, namespace: Option<&PidNamespace>) -> Command {
+        let mut command = match namespace {
+            Some(namespace) => namespace.command([trace4j_path()]),
+            None => Command::new(trace4j_path()),
+        };
+        // Under sudo the program would run as the caller, who cannot enter root's folders.
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
+        command.args(["record", "-o"]).arg(Recording::path_in(folder)).args(&self.options);
+        command
+    }
+}
+
+/// A recording in progress.
+pub struct Session {
+    pub tracer: Running,
+    /// The program, unless `record` launched it.
+    pub attached: Option<Running>,
+    folder: TempDir,
+    _namespace: Option<PidNamespace>,
+}
+
+impl Session {
+    pub fn path(&self) -> PathBuf {
+        Recording::path_in(&self.folder)
+    }
+
+    /// The process that has the program's standard input and output.
+    pub fn program(&mut self) -> &mut Running {
+        self.attached.as_mut().unwrap_or(&mut self.tracer)
+    }
+
+    /// Waits until what has been flushed meets a condition.
+    pub fn wait_for_trace(&mut self, condition: impl Fn(&Trace) -> Result<bool>) -> Result<()> {
+        wait_until("the recording to fill", || {
+            self.tracer.ensure_alive()?;
+            let met = Trace::open(&[self.path()]).map_or(Ok(false), |trace| condition(&trace))?;
+            if !met {
+                sleep(LOOK_INTERVAL);
+            }
+            Ok(met)
+        })
+    }
+
+    /// Stops the program, which ends the recording.
+    pub fn finish(self) -> Result<Recording> {
+        let program = self.attached.map(|program| program.finish()?.success()).transpose()?;
+        let tracer = self.tracer.finish()?.success()?;
+        Ok(Recording::new(self.folder, program.unwrap_or_else(|| tracer.clone()), tracer))
+    }
+}

@@ -1,0 +1,144 @@
+//! A finished recording, read the way users read it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use tempfile::TempDir;
+use trace4j::recording::{Exit, Tier, Trace};
+
+use super::{Finished, LoggedCall, read_call_log, run, trace4j};
+
+pub struct Recording {
+    pub path: PathBuf,
+    /// The traced program's output. Where it was launched, this is `tracer` again.
+    pub program: Finished,
+    pub tracer: Finished,
+    /// Removed on drop; tests may put their own files here.
+    pub folder: TempDir,
+}
+
+/// A line of `export --format jsonl`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Call {
+    pub pid: u32,
+    pub tid: u32,
+    pub thread: String,
+    pub method: String,
+    pub descriptor: String,
+    pub tier: Tier,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub wall_ns: u64,
+    pub cpu_ns: u64,
+    pub alloc_bytes: Option<u64>,
+    pub counters: BTreeMap<String, u64>,
+    pub window: u64,
+    pub weight: f64,
+    pub exit: Exit,
+    pub stack: Vec<Caller>,
+    pub stack_inferred: bool,
+    pub flags: Vec<String>,
+    pub gc_pause_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Caller {
+    pub method: String,
+    pub line: Option<u32>,
+    pub inlined: bool,
+}
+
+/// A line of `export --format folded`.
+#[derive(Clone, Debug)]
+pub struct FoldedStack {
+    /// Root first.
+    pub frames: Vec<String>,
+    pub samples: u64,
+}
+
+impl Call {
+    pub fn is_finished(&self) -> bool {
+        self.exit != Exit::Unfinished
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.iter().any(|name| name == flag)
+    }
+
+    /// The names of the callers, root first.
+    pub fn callers(&self) -> Vec<&str> {
+        self.stack.iter().map(|caller| caller.method.as_str()).collect()
+    }
+}
+
+impl Recording {
+    pub(super) fn new(folder: TempDir, program: Finished, tracer: Finished) -> Self {
+        Self { path: Self::path_in(&folder), program, tracer, folder }
+    }
+
+    pub(super) fn path_in(folder: &TempDir) -> PathBuf {
+        folder.path().join("recording.t4j")
+    }
+
+    pub(super) fn call_log_in(folder: &TempDir) -> PathBuf {
+        folder.path().join("calls.log")
+    }
+
+    /// The output of `trace4j COMMAND FILE ARGUMENTS...`, which has to succeed.
+    pub fn read_with(&self, command: &str, arguments: &[&str]) -> Result<String> {
+        Ok(run(trace4j().arg(command).arg(&self.path).args(arguments))?.success()?.stdout)
+    }
+
+    /// Every invocation, unfinished ones too, in order of their start.
+    pub fn calls(&self) -> Result<Vec<Call>> {
+        let parse = |line| serde_json::from_str(line).with_context(|| format!("in {line}"));
+        let jsonl = self.read_with("export", &["--format", "jsonl"])?;
+        let mut calls = jsonl.lines().map(parse).collect::<Result<Vec<Call>>>()?;
+        calls.sort_by_key(|call| call.start_ns);
+        Ok(calls)
+    }
+
+    /// The finished invocations of one method. Fails where there are too few to judge by.
+    pub fn calls_of(&self, method: &str, at_least: usize) -> Result<Vec<Call>> {
+        let mut calls = self.calls()?;
+        let all = calls.len();
+        calls.retain(|call| call.method == method && call.is_finished());
+        ensure!(
+            calls.len() >= at_least,
+            "{} finished calls of {method} among {all}, and {at_least} are needed; lost: {:?}\n{}",
+            calls.len(),
+            self.losses()?,
+            self.tracer.stderr
+        );
+        Ok(calls)
+    }
+
+    pub fn folded(&self) -> Result<Vec<FoldedStack>> {
+        let parse = |line: &str| {
+            let (frames, samples) = line.rsplit_once(' ').context("a stack with no count")?;
+            let frames = frames.split(';').map(String::from).collect();
+            Ok(FoldedStack { frames, samples: samples.parse()? })
+        };
+        self.read_with("export", &["--format", "folded"])?.lines().map(parse).collect()
+    }
+
+    pub fn trace(&self) -> Result<Trace> {
+        Trace::open(&[&self.path])
+    }
+
+    /// The counts of what was lost, by reason.
+    pub fn losses(&self) -> Result<BTreeMap<String, u64>> {
+        let mut counts = BTreeMap::new();
+        for loss in self.trace()?.losses {
+            *counts.entry(loss.reason).or_default() += loss.count;
+        }
+        Ok(counts)
+    }
+
+    /// The program's own account of its calls, in order of their start.
+    pub fn logged_calls(&self) -> Result<Vec<LoggedCall>> {
+        read_call_log(&Self::call_log_in(&self.folder))
+    }
+}

@@ -1,0 +1,47 @@
+//! Summaries that a noisy host does not upset, and comparisons that print their figures.
+
+use anyhow::{Context, Result, ensure};
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Result<f64> {
+    weighted_quantile(values.into_iter().map(|value| (value, 1.0)), 0.5)
+}
+
+/// The least value at or below which `quantile` of the weight lies. Items are (value, weight).
+pub fn weighted_quantile(
+    items: impl IntoIterator<Item = (f64, f64)>,
+    quantile: f64,
+) -> Result<f64> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut weight_left = quantile * items.iter().map(|(_, weight)| weight).sum::<f64>();
+    let reached = items.iter().find(|(_, weight)| {
+        weight_left -= weight;
+        weight_left <= 0.0
+    });
+    Ok(reached.or(items.last()).context("there are no values to summarise")?.0)
+}
+
+/// Fails unless `measured` is within `tolerance` (a share) of `truth`.
+pub fn ensure_close(what: &str, measured: f64, truth: f64, tolerance: f64) -> Result<()> {
+    let error = (measured - truth) / truth;
+    let figures = format!("{what}: {measured:.0} against {truth:.0} ({:+.2}%)", 100.0 * error);
+    show_figures(&figures);
+    ensure!(error.abs() <= tolerance, "{figures}, and {:.1}% is allowed", 100.0 * tolerance);
+    Ok(())
+}
+
+/// Fails unless `part` is at least `least_share` of a `whole` that is not empty.
+pub fn ensure_share(what: &str, part: usize, whole: usize, least_share: f64) -> Result<()> {
+    let share = part as f64 / whole as f64;
+    let figures = format!("{what}: {part} of {whole} ({:.2}%)", 100.0 * share);
+    show_figures(&figures);
+    ensure!(share >= least_share, "{figures}, and {}% is needed", 100.0 * least_share);
+    Ok(())
+}
+
+/// `TRACE4J_FIGURES=1` shows what passing tests measured.
+fn show_figures(figures: &str) {
+    if std::env::var_os("TRACE4J_FIGURES").is_some() {
+        print!("[{figures}] ");
+    }
+}
