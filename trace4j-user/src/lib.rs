@@ -2,6 +2,7 @@
 //!
 //! Data flows one way through these modules: `docs/architecture.md` has the map.
 
+pub mod analysis;
 pub mod cli;
 pub mod hotspot;
 pub mod recording;

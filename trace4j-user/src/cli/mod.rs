@@ -1,5 +1,7 @@
 //! The command line: one module for each command.
 
+pub mod input;
+
 use std::io;
 use std::process::ExitCode;
 

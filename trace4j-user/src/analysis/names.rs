@@ -1,0 +1,68 @@
+//! Finds what a user means by a name.
+
+use anyhow::{Result, bail};
+use wildmatch::WildMatch;
+
+use crate::recording::{Method, MethodId, Trace};
+
+const SUGGESTIONS: usize = 5;
+
+/// The methods that a pattern with `*` wildcards names; an error with near matches if none.
+///
+/// The package may be left out, and a descriptor may follow to pick one overload. `Class::method`
+/// and `pkg/Class.method`, as other tools print them, are understood.
+pub fn find_methods(trace: &Trace, pattern: &str) -> Result<Vec<MethodId>> {
+    let typed = pattern.trim();
+    let (name, descriptor) = typed.split_at(typed.find('(').unwrap_or(typed.len()));
+    let name = name.replace("::", ".").replace(['/', '#'], ".");
+    let readings =
+        [(typed.into(), ""), (name.clone(), descriptor), (format!("*.{name}"), descriptor)];
+    for (name, descriptor) in readings {
+        let name = WildMatch::new(&name);
+        let matches = |(_, method): &(u32, &Method)| {
+            method.descriptor.starts_with(descriptor) && name.matches(&method.name)
+        };
+        let found = (0..).zip(&trace.methods).filter(matches);
+        let found: Vec<_> = found.map(|(id, _)| MethodId(id)).collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    let names = trace.methods.iter().map(|method| method.name.as_str());
+    let near = near_matches(&name, names);
+    if near.is_empty() {
+        bail!("no method in the recording matches \"{typed}\"");
+    }
+    bail!("no method in the recording matches \"{typed}\"; nearest: {}", near.join(", "))
+}
+
+/// The names that are most like a misspelt one, best first.
+pub(super) fn near_matches<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let typed: String = typed.to_lowercase().chars().filter(|c| *c != '*').take(256).collect();
+    let parts = typed.split('.').count();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        // As much of the name as was typed, since the package is optional.
+        let start = name.rmatch_indices('.').nth(parts - 1).map_or(0, |(dot, _)| dot + 1);
+        let tail: String = name[start..].chars().take(256).collect();
+        let likeness = strsim::normalized_damerau_levenshtein(&typed, &tail);
+        if name.contains(&typed) { likeness.max(0.8) } else { likeness }
+    };
+    let mut scored: Vec<_> =
+        names.map(|name| (likeness(name), name)).filter(|(score, _)| *score >= 0.6).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    scored.dedup();
+    scored.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
+}
+
+/// The first few of some names, each once.
+pub(super) fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: std::collections::BTreeSet<_> = names.collect();
+    let more = names.len().saturating_sub(2 * SUGGESTIONS);
+    let listed = names.into_iter().take(2 * SUGGESTIONS).collect::<Vec<_>>().join(", ");
+    match more {
+        0 if listed.is_empty() => "none".into(),
+        0 => listed,
+        _ => format!("{listed} and {more} more"),
+    }
+}
