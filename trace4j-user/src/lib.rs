@@ -5,5 +5,6 @@
 pub mod analysis;
 pub mod cli;
 pub mod hotspot;
+pub mod naming;
 pub mod recording;
 pub mod text;

@@ -1,0 +1,3 @@
+//! Turns addresses into names.
+
+pub mod native;
