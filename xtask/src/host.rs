@@ -1,9 +1,11 @@
 //! The machine that xtask runs on: its folders, programs and package managers.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 pub fn workspace() -> &'static Path {
@@ -39,4 +41,42 @@ pub fn conda_install(sh: &Shell, package: &str, prefix: &Path) -> Result<()> {
     let channel = ["--override-channels", "--channel", "conda-forge"];
     Ok(cmd!(sh, "{micromamba} create --quiet --yes --prefix {prefix} {channel...} {package}")
         .run()?)
+}
+
+/// Finds a program, or names the Debian package that has it.
+pub fn require_program(name: &str, package: &str) -> Result<PathBuf> {
+    find_program(name)
+        .with_context(|| format!("{name} is missing: run `sudo apt-get install {package}`"))
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: `geteuid` takes no arguments and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+pub fn is_ci() -> bool {
+    env::var("CI").is_ok_and(|value| value == "true")
+}
+
+/// A command that runs `program` as root, in this user's environment.
+pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
+    if is_root() {
+        return Ok(Command::new(program));
+    }
+    let sudo = find_program("sudo").context("this needs root, and sudo is not installed")?;
+    let mut command = Command::new(sudo);
+    command.args(["--preserve-env", "env"]);
+    // sudo replaces these two whatever it is told.
+    for name in ["PATH", "HOME"] {
+        command.args(env::var(name).map(|value| format!("{name}={value}")));
+    }
+    command.arg(program);
+    Ok(command)
+}
+
+/// Runs a command on our own terminal, and fails if it does.
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
 }

@@ -1,7 +1,12 @@
 //! `cargo xtask`: builds, tests, measures and packages trace4j. See `docs/development.md`.
 
+mod cargo;
 mod ebpf;
 mod host;
+mod jdk;
+mod run;
+mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -12,6 +17,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build target/release/trace4j
+    Build,
+    /// Build trace4j, and run it as root
+    Run(run::Options),
+    /// Run the tests, the end-to-end ones as root
+    Test(test::Options),
+    /// Run the kernel tests on older kernels, in QEMU
+    Vm(vm::Options),
     /// Rebuild the committed eBPF object
     Ebpf(ebpf::Options),
 }
@@ -23,6 +36,10 @@ fn run() -> Result<ExitCode> {
     let task = Task::parse();
     let sh = host::shell()?;
     match task {
+        Task::Build => eprintln!("built {}", cargo::release(&sh)?.display()),
+        Task::Run(options) => run::run(&sh, &options)?,
+        Task::Test(options) => test::run(&sh, &options)?,
+        Task::Vm(options) => vm::run(&sh, &options)?,
         Task::Ebpf(options) => ebpf::run(&sh, &options)?,
     }
     Ok(ExitCode::SUCCESS)
