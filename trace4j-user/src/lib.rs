@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod cli;
+pub mod export;
 pub mod hotspot;
 pub mod naming;
 pub mod recording;

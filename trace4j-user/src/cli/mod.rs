@@ -1,6 +1,8 @@
 //! The command line: one module for each command.
 
+mod export;
 pub mod input;
+mod output;
 
 use std::io;
 use std::process::ExitCode;
@@ -18,11 +20,16 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
+    Export(export::Export),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Export(command) => command.run(),
+        }
     }
 }
 

@@ -1,0 +1,135 @@
+//! A thread's invocations as nested slices.
+
+use std::io;
+
+use anyhow::Result;
+
+use super::proto::{SLICE_BEGIN, Value};
+use super::stream::Stream;
+use crate::analysis::{Metric, Moments, View};
+use crate::export::lanes::{HeldCall, Lane};
+use crate::export::{exit_name, flag_names};
+use crate::recording::*;
+
+/// What all slices of an export share.
+pub struct Slices<'a> {
+    trace: &'a Trace,
+    /// Slices are as long as this metric, and follow each other without a gap.
+    axis: Option<Metric>,
+    /// For each method, of the axis or else of wall time.
+    moments: Vec<Moments>,
+    /// `method_total_ns` and `method_mean_ns`, in the unit of the moments.
+    moment_names: [String; 2],
+}
+
+/// A track, and the slices that are open on it.
+struct Nest {
+    track: u64,
+    open: Vec<Open>,
+    /// Where the next outermost slice starts on an axis.
+    next: u64,
+}
+
+struct Open {
+    end_ns: u64,
+    /// Where the slice ends, and where its next callee starts on an axis.
+    end: u64,
+    next: u64,
+}
+
+impl<'a> Slices<'a> {
+    pub fn new(view: &'a View, axis: Option<Metric>) -> Result<Self> {
+        let metric = axis.unwrap_or_default();
+        let mut moments = vec![Moments::default(); view.trace.methods.len()];
+        view.for_each_call(|Call { invocation, weight, .. }| {
+            let value = metric.of(invocation).filter(|_| invocation.exit != Exit::Unfinished);
+            if let Some(value) = value {
+                moments[invocation.method.index()].add(value as f64, weight);
+            }
+        })?;
+        let moment_names = ["total", "mean"].map(|name| format!("method_{name}_{}", metric.unit()));
+        Ok(Self { trace: &view.trace, axis, moments, moment_names })
+    }
+
+    /// Slices on a track have to nest. A call that overlaps another only in part, as one that was
+    /// lost from sight may, goes on a further track.
+    pub fn write(&self, stream: &mut Stream<'_>, lane: &Lane<'_>, track: u64) -> io::Result<()> {
+        let mut nests = vec![Nest { track, open: Vec::new(), next: 0 }];
+        for call in &lane.calls {
+            let Invocation { start_ns, end_ns, method, .. } = call.invocation;
+            nests.iter_mut().try_for_each(|nest| nest.close_until(stream, start_ns))?;
+            let fits = |nest: &Nest| nest.open.last().is_none_or(|open| end_ns <= open.end_ns);
+            let index = nests.iter().position(fits).unwrap_or(nests.len());
+            if index == nests.len() {
+                let track = stream.child_track(track, "Overlapping calls")?;
+                nests.push(Nest { track, open: Vec::new(), next: 0 });
+            }
+            let nest = &mut nests[index];
+            let (start, end) = match self.axis {
+                Some(metric) => nest.allot(metric.of(&call.invocation).unwrap_or(0)),
+                None => (start_ns, end_ns),
+            };
+            nest.open.push(Open { end_ns, end, next: start });
+            let details = self.details(stream, call);
+            let name = &self.trace.method(method).name;
+            stream.event((nest.track, SLICE_BEGIN), start, name, &details)?;
+        }
+        nests.iter_mut().try_for_each(|nest| nest.close_until(stream, u64::MAX))
+    }
+
+    fn details(&self, stream: &mut Stream<'_>, call: &HeldCall) -> Vec<(&str, Value)> {
+        let invocation = &call.invocation;
+        let mut details = vec![
+            ("wall_ns", Value::Whole(invocation.wall_ns)),
+            ("cpu_ns", Value::Whole(invocation.cpu_ns)),
+        ];
+        details.extend(invocation.alloc_bytes.map(|bytes| ("alloc_bytes", Value::Whole(bytes))));
+        let counts = invocation.counters.iter().copied().map(Value::Whole);
+        details.extend(self.trace.counters.iter().map(String::as_str).zip(counts));
+        details.extend([
+            ("gc_pause_ns", Value::Whole(call.gc_pause_ns)),
+            ("weight", Value::Real(call.weight)),
+            ("tier", stream.text(invocation.tier.name())),
+            ("exit", stream.text(exit_name(invocation.exit))),
+            ("descriptor", stream.text(&self.trace.method(invocation.method).descriptor)),
+        ]);
+        if !invocation.flags.is_empty() {
+            let names: Vec<_> = flag_names(invocation.flags).map(|(name, _)| name).collect();
+            details.push(("flags", stream.text(&names.join(" "))));
+        }
+        let moments = &self.moments[invocation.method.index()];
+        if moments.count() > 0 {
+            let whole = |value: f64| Value::Whole(value.round() as u64);
+            details.extend([
+                ("method_calls", whole(moments.weight())),
+                ("method_timed_calls", Value::Whole(moments.count())),
+                (&self.moment_names[0], whole(moments.total())),
+                (&self.moment_names[1], Value::Real(moments.mean())),
+                ("method_cov", Value::Real(moments.cov())),
+            ]);
+        }
+        details.push(("path", stream.path(invocation.stack)));
+        details
+    }
+}
+
+impl Nest {
+    fn close_until(&mut self, stream: &mut Stream<'_>, time_ns: u64) -> io::Result<()> {
+        while let Some(open) = self.open.pop_if(|open| open.end_ns <= time_ns) {
+            stream.end(self.track, open.end)?;
+        }
+        Ok(())
+    }
+
+    /// The next stretch of an axis. Callees are cut to fit their caller: each figure was
+    /// corrected on its own, so theirs can add up to a little more.
+    fn allot(&mut self, length: u64) -> (u64, u64) {
+        let (next, limit) = match self.open.last_mut() {
+            Some(caller) => (&mut caller.next, caller.end),
+            None => (&mut self.next, i64::MAX as u64),
+        };
+        let start = *next;
+        *next = start.saturating_add(length).min(limit);
+        (start, *next)
+    }
+}
