@@ -5,6 +5,7 @@
 #[allow(dead_code, unused_imports, reason = "no one topic uses all of it")]
 mod support;
 
+mod doctor;
 mod programs;
 
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     arguments.test_threads = Some(1);
 
     let mut trials: Vec<Trial> = Vec::new();
+    trials.extend(doctor::trials());
     trials.extend(programs::trials());
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -1,7 +1,9 @@
 //! The command line: one module for each command.
 
+mod doctor;
 mod export;
 pub mod input;
+mod manual;
 mod output;
 
 use std::io;
@@ -23,12 +25,22 @@ pub struct Cli {
 enum Command {
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
+    /// Try what this kernel, CPU and user allow, and say what to change
+    Doctor,
+    /// Print a script that completes these commands in a shell
+    Completions(manual::Completions),
+    /// Write the manual pages
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Export(command) => command.run(),
+            Self::Doctor => doctor::run(),
+            Self::Completions(command) => command.run(),
+            Self::ManPages(command) => command.run(),
         }
     }
 }
