@@ -5,7 +5,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -34,14 +33,19 @@ pub struct Options {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    if options.clippy {
-        return Ok(cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?);
+    match options {
+        Options { clippy: true, .. } => clippy(sh),
+        Options { check: true, .. } => check(sh),
+        _ => update(sh),
     }
-    let built = build(sh)?;
-    let committed = host::workspace().join(OBJECT);
-    if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
-        eprintln!("{OBJECT} is up to date");
-    } else if options.check {
+}
+
+pub fn clippy(sh: &Shell) -> Result<()> {
+    Ok(cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?)
+}
+
+pub fn check(sh: &Shell) -> Result<()> {
+    if !is_committed(sh, &build(sh)?) {
         let rustc = cmd!(sh, "rustc --version").read()?;
         let llvm_config = llvm_prefix()?.join("bin/llvm-config");
         let llvm = cmd!(sh, "{llvm_config} --version").read()?;
@@ -49,11 +53,22 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             "{OBJECT} is not what its sources give with {rustc}, bpf-linker {LINKER_VERSION} and \
              LLVM {llvm}: run `cargo xtask ebpf` and commit it"
         );
-    } else {
-        sh.write_file(&committed, &built)?;
+    }
+    Ok(())
+}
+
+fn update(sh: &Shell) -> Result<()> {
+    let built = build(sh)?;
+    // Writing the same bytes again would make cargo rebuild the loader.
+    if !is_committed(sh, &built) {
+        sh.write_file(OBJECT, &built)?;
         eprintln!("wrote {OBJECT} ({} bytes)", built.len());
     }
     Ok(())
+}
+
+fn is_committed(sh: &Shell, built: &[u8]) -> bool {
+    sh.read_binary_file(OBJECT).is_ok_and(|committed| committed == built)
 }
 
 fn build_dir() -> PathBuf {

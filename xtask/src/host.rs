@@ -80,3 +80,8 @@ pub fn run(command: &mut Command) -> Result<()> {
     ensure!(status.success(), "{command:?} ended with {status}");
     Ok(())
 }
+
+/// A key that sorts versions: 6.12.99 before 6.12.122.
+pub fn numbers_in(name: &str) -> Vec<u32> {
+    name.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse).collect()
+}

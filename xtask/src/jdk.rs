@@ -62,6 +62,20 @@ impl Jdk {
     }
 }
 
+/// Debian's builds of the libraries that the tests and benchmarks run.
+pub fn debian_class_path() -> String {
+    let jars = [
+        "commons-collections3",
+        "commons-collections4",
+        "h2",
+        "jakarta-annotation-api",
+        "js",
+        "sablecc",
+        "tomcat10-embed-core",
+    ];
+    jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":")
+}
+
 fn installed(sh: &Shell) -> impl Iterator<Item = Jdk> {
     let on_path = host::find_program("javac").and_then(|it| Some(it.parent()?.parent()?.into()));
     let sdkman = env::home_dir().map(|home| home.join(".sdkman/candidates/java"));

@@ -1,9 +1,11 @@
 //! `cargo xtask`: builds, tests, measures and packages trace4j. See `docs/development.md`.
 
 mod cargo;
+mod dist;
 mod ebpf;
 mod host;
 mod jdk;
+mod lint;
 mod run;
 mod test;
 mod vm;
@@ -23,8 +25,12 @@ enum Task {
     Run(run::Options),
     /// Run the tests, the end-to-end ones as root
     Test(test::Options),
+    /// Run the formatters, linters and type checkers
+    Lint(lint::Options),
     /// Run the kernel tests on older kernels, in QEMU
     Vm(vm::Options),
+    /// Build the Debian package and the tarball into target/dist
+    Dist(dist::Options),
     /// Rebuild the committed eBPF object
     Ebpf(ebpf::Options),
 }
@@ -39,7 +45,9 @@ fn run() -> Result<ExitCode> {
         Task::Build => eprintln!("built {}", cargo::release(&sh)?.display()),
         Task::Run(options) => run::run(&sh, &options)?,
         Task::Test(options) => test::run(&sh, &options)?,
+        Task::Lint(options) => lint::run(&sh, &options)?,
         Task::Vm(options) => vm::run(&sh, &options)?,
+        Task::Dist(options) => dist::run(&sh, &options)?,
         Task::Ebpf(options) => ebpf::run(&sh, &options)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 use crate::jdk::Jdk;
@@ -41,10 +41,7 @@ fn record_and_report(sh: &Shell, trace4j: &Path) -> Result<()> {
         record.args(["--all", "-d", &format!("{SECONDS}s")]);
     } else {
         eprintln!("No JVM is running, so this traces xtask/demo/Shop.java for {SECONDS} s.");
-        let (jdk, classes) = (Jdk::any(sh)?, host::target_dir().join("demo"));
-        jdk.compile(sh, "xtask/demo", &classes, &[])?;
-        record.arg("--").arg(jdk.tool("java")).arg("-cp").arg(classes);
-        record.args(["Shop", &SECONDS.to_string()]);
+        record.arg("--").args(demo_command(sh, &host::target_dir().join("demo"), SECONDS)?);
     }
     host::run(&mut record)?;
     host::run(Command::new(trace4j).arg("report").arg(&recording))?;
@@ -52,11 +49,19 @@ fn record_and_report(sh: &Shell, trace4j: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Compiles the demo program, and returns the words that run it.
+pub fn demo_command(sh: &Shell, classes: &Path, seconds: u32) -> Result<Vec<OsString>> {
+    let jdk = Jdk::any(sh)?;
+    jdk.compile(sh, "xtask/demo", classes, &[])?;
+    let java = jdk.tool("java").into();
+    Ok(vec![java, "-cp".into(), classes.into(), "Shop".into(), seconds.to_string().into()])
+}
+
 /// Only root sees what other users' processes map.
 fn is_any_jvm_running() -> Result<bool> {
     let search = r"grep -ls '/libjvm\.so' /proc/[0-9]*/maps; true";
     let mut shell = host::as_root("sh")?;
     let output = shell.args(["-c", search]).stderr(std::io::stderr()).output()?;
-    anyhow::ensure!(output.status.success(), "tracing needs root, and sudo refused");
+    ensure!(output.status.success(), "tracing needs root, and sudo refused");
     Ok(!output.stdout.is_empty())
 }

@@ -69,7 +69,7 @@ fn debian_kernel(sh: &Shell, series: &str) -> Result<PathBuf> {
     let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
     let found = cmd!(sh, "apt-cache search --names-only {pattern}").read().with_context(advice)?;
     let names = found.lines().filter_map(|line| line.split(' ').next());
-    let package = names.max_by_key(|name| numbers_in(name)).with_context(advice)?;
+    let package = names.max_by_key(|name| host::numbers_in(name)).with_context(advice)?;
 
     let scratch = sh.create_temp_dir()?;
     let _inside = sh.push_dir(scratch.path());
@@ -80,10 +80,6 @@ fn debian_kernel(sh: &Shell, series: &str) -> Result<PathBuf> {
     let unpacked = sh.read_dir("boot")?.into_iter().find(is_image);
     sh.write_file(&image, sh.read_binary_file(unpacked.context("the package has no kernel")?)?)?;
     Ok(image)
-}
-
-fn numbers_in(name: &str) -> Vec<u32> {
-    name.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse).collect()
 }
 
 fn build_initramfs(sh: &Shell, folder: &Path, filter: &str) -> Result<PathBuf> {
@@ -140,14 +136,4 @@ fn copy_libraries(sh: &Shell, programs: &[PathBuf], jdk: &Jdk, root: &Path) -> R
         sh.copy_file(library, sh.create_dir(root.join("lib64"))?)?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn kernels_are_ordered_by_number() {
-        assert!(numbers_in("linux-image-6.12.122+deb12") > numbers_in("linux-image-6.12.99+deb12"));
-    }
 }
