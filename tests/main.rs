@@ -5,8 +5,22 @@
 #[allow(dead_code, unused_imports, reason = "no one topic uses all of it")]
 mod support;
 
+mod accuracy;
+mod callees;
+mod code_lifetime;
+mod collectors;
+mod command_line;
 mod doctor;
+mod kernel;
+mod metrics;
+mod named;
+mod pairing;
+mod paths;
 mod programs;
+mod undisturbed;
+mod weights;
+mod windows;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -20,5 +34,19 @@ fn main() -> ExitCode {
     let mut trials: Vec<Trial> = Vec::new();
     trials.extend(doctor::trials());
     trials.extend(programs::trials());
+    trials.extend(kernel::trials());
+    trials.extend(command_line::trials());
+    trials.extend(accuracy::trials());
+    trials.extend(paths::trials());
+    trials.extend(pairing::trials());
+    trials.extend(windows::trials());
+    trials.extend(named::trials());
+    trials.extend(metrics::trials());
+    trials.extend(callees::trials());
+    trials.extend(weights::trials());
+    trials.extend(undisturbed::trials());
+    trials.extend(collectors::trials());
+    trials.extend(code_lifetime::trials());
+    trials.extend(workloads::trials());
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -17,7 +17,7 @@ fn log_their_calls(jdk: &Jdk) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let log = folder.path().join("calls");
     let before_ns = monotonic_ns();
-    let java = jdk.program("Durations")?.args(["spin", "200"]).call_log(&log);
+    let java = jdk.program("Durations")?.args(["200"]).call_log(&log);
     let program = java.start()?;
     std::thread::sleep(Duration::from_millis(100));
     program.finish()?.success()?;
@@ -25,7 +25,8 @@ fn log_their_calls(jdk: &Jdk) -> Result<()> {
 
     let calls = read_call_log(&log)?;
     ensure!(calls.iter().all(|call| lifetime_ns.contains(&call.start_ns)), "another clock");
-    let median_ns = median(calls.iter().map(|call| call.duration_ns() as f64))?;
+    let median_ns =
+        median(calls.iter().filter(|call| call.kind == 0).map(|call| call.duration_ns() as f64))?;
     ensure!((200e3..210e3).contains(&median_ns), "a spin of 200 µs took {median_ns} ns");
     Ok(())
 }

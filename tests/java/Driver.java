@@ -12,6 +12,9 @@ import java.io.UncheckedIOException;
  * </pre>
  */
 final class Driver {
+  /** Enough for C2 to compile a method, tiered or not. */
+  static final int WARM_UP_CALLS = 20_000;
+
   private static volatile boolean running = true;
 
   /** Results go here, so that the compiler cannot drop the work behind them. */

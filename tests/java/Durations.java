@@ -1,40 +1,34 @@
 import java.io.IOException;
 
 /**
- * Calls one method of known duration again and again, and logs every call.
- *
- * <p>Arguments: "spin" (by the clock) or "work" (a fixed count of steps), and the microseconds.
+ * Calls two methods of known duration in turn: one spins by the clock (kind 0), and one does fixed
+ * work (kind 1, whose value is the count of steps). The argument is their duration in microseconds.
  */
 public final class Durations {
-  private static final int WARM_UP_CALLS = 20_000;
-  private static final int STEPS_PER_ROUND = 10;
-
   private Durations() {}
 
   public static void main(String[] args) throws IOException {
-    boolean byClock = args[0].equals("spin");
-    long durationNs = 1000 * Long.parseLong(args[1]);
-    for (int i = 0; i < WARM_UP_CALLS; i++) {
-      outer(byClock, byClock ? 200 : 2);
+    long durationNs = 1000 * Long.parseLong(args[0]);
+    for (int i = 0; i < Driver.WARM_UP_CALLS; i++) {
+      outer(300, 20);
     }
-    long amount = byClock ? durationNs : roundsIn(durationNs);
+    long steps = Work.stepsIn(durationNs);
     CallLog.clear();
     Driver.ready();
     while (Driver.running()) {
-      outer(byClock, amount); // line: main
+      outer(durationNs, steps); // line: outer
     }
     CallLog.save();
   }
 
-  static void outer(boolean byClock, long amount) {
-    long result;
+  static void outer(long durationNs, long steps) {
     long start = System.nanoTime();
-    if (byClock) {
-      result = spin(amount); // line: spin
-    } else {
-      result = work(amount); // line: work
-    }
-    CallLog.add(0, start, 0);
+    long result = spin(durationNs); // line: spin
+    long between = System.nanoTime();
+    result += work(steps); // line: work
+    long end = System.nanoTime();
+    CallLog.add(0, start, between, 0);
+    CallLog.add(1, between, end, steps);
     Driver.sink = result;
   }
 
@@ -47,29 +41,7 @@ public final class Durations {
     return now;
   }
 
-  /** The loop is in a callee, so that it lies far from this method's breakpoints. */
-  static long work(long rounds) {
-    return steps(rounds * STEPS_PER_ROUND) + 1;
-  }
-
-  static long steps(long count) {
-    long state = count | 1;
-    for (long i = 0; i < count; i++) {
-      state ^= state << 13;
-      state ^= state >>> 7;
-      state ^= state << 17;
-    }
-    return state;
-  }
-
-  private static long roundsIn(long durationNs) {
-    int rounds = 500;
-    long fastestNs = Long.MAX_VALUE;
-    for (int i = 0; i < 200; i++) {
-      long start = System.nanoTime();
-      Driver.sink = work(rounds);
-      fastestNs = Math.min(fastestNs, System.nanoTime() - start);
-    }
-    return Math.max(1, durationNs * rounds / fastestNs);
+  static long work(long steps) {
+    return Work.steps(steps) + 1;
   }
 }

@@ -8,11 +8,27 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use trace4j::recording::Tier;
 
 use super::{Jdk, Jdks, Running, run};
 
 pub fn java_sources() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/java"))
+}
+
+/// The compiled programs: `TRACE4J_CLASSES`, where there is no time or no source to compile.
+pub fn program_classes() -> Result<PathBuf> {
+    match env::var_os("TRACE4J_CLASSES") {
+        Some(folder) => Ok(folder.into()),
+        None => compile(java_sources(), 8, &[]),
+    }
+}
+
+/// The number of the line in a program that ends with `// line: MARK`.
+pub fn marked_line(class: &str, mark: &str) -> Result<u32> {
+    let source = fs::read_to_string(java_sources().join(format!("{class}.java")))?;
+    let index = source.lines().position(|line| line.ends_with(&format!("// line: {mark}")));
+    Ok(index.with_context(|| format!("{class} has no line marked {mark}"))? as u32 + 1)
 }
 
 /// A `java` command line.
@@ -25,12 +41,9 @@ pub struct Java {
 }
 
 impl Jdk {
-    /// One of the programs in `tests/java`, from `TRACE4J_CLASSES` if they are compiled already.
+    /// One of the programs in `tests/java`.
     pub fn program(&self, main_class: &str) -> Result<Java> {
-        let classes = match env::var_os("TRACE4J_CLASSES") {
-            Some(folder) => folder.into(),
-            None => compile(java_sources(), 8, &[])?,
-        };
+        let classes = program_classes()?;
         Ok(self.java().flags([OsStr::new("-cp"), classes.as_os_str()]).args([main_class]))
     }
 
@@ -45,6 +58,25 @@ impl Java {
     pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.flags.extend(flags.into_iter().map(Into::into));
         self
+    }
+
+    /// Runs everything in one tier. Compiling blocks the caller, so a warm-up is sure to work.
+    pub fn only_tier(self, tier: Tier) -> Self {
+        match tier {
+            Tier::Interpreted | Tier::Native => self.flags(["-Xint"]),
+            Tier::C1 => self.flags(["-Xbatch", "-XX:TieredStopAtLevel=1"]),
+            Tier::C2 => self.flags(["-Xbatch", "-XX:-TieredCompilation"]),
+        }
+    }
+
+    /// Keeps the methods that match `Class::method` from being inlined, so that they are called.
+    pub fn out_of_line(self, pattern: &str) -> Self {
+        self.compile_command("dontinline", pattern)
+    }
+
+    pub fn compile_command(self, command: &str, pattern: &str) -> Self {
+        let commands = ["quiet".into(), format!("{command},{pattern}")];
+        self.flags(commands.map(|command| format!("-XX:CompileCommand={command}")))
     }
 
     /// Adds arguments for the program.

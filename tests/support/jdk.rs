@@ -31,6 +31,11 @@ pub enum Jdks {
 }
 
 impl Jdks {
+    /// All of them for a test of the core, and else the main ones.
+    pub fn all_if(core: bool) -> Self {
+        if core { Self::All } else { Self::Main }
+    }
+
     pub fn installed(self) -> Vec<&'static Jdk> {
         let matching = |wanted: &dyn Fn(u32) -> bool| -> Vec<_> {
             INSTALLED.iter().filter(|jdk| wanted(jdk.version)).collect()
@@ -57,6 +62,10 @@ impl fmt::Display for Jdks {
 }
 
 impl Jdk {
+    pub fn is_main(&self) -> bool {
+        MAIN_VERSIONS.contains(&self.version)
+    }
+
     /// The path of `java`, `javac`, `jfr`...
     pub fn tool(&self, name: &str) -> PathBuf {
         self.home.join("bin").join(name)
@@ -86,8 +95,7 @@ fn discover() -> Vec<Jdk> {
             let homes = entries.map(|entry| entry.path());
             let homes = env::var_os("JAVA_HOME").map(PathBuf::from).into_iter().chain(homes);
             let found = homes.filter_map(|home| Jdk::at(&home));
-            let (main, others): (Vec<_>, _) =
-                found.partition(|jdk| MAIN_VERSIONS.contains(&jdk.version));
+            let (main, others): (Vec<_>, _) = found.partition(|jdk| jdk.is_main());
             if main.is_empty() { others } else { main }
         }
     };

@@ -10,12 +10,14 @@ mod statistics;
 mod suite;
 mod truth;
 
-pub use java::{Java, compile, java_sources};
+pub use java::{Java, compile, java_sources, marked_line, program_classes};
 pub use jdk::{Jdk, Jdks};
 pub use namespace::PidNamespace;
 pub use process::{Finished, Running, monotonic_ns, run, trace4j, trace4j_path, wait_until};
 pub use recorder::{Recorder, Session, Start};
-pub use recording::{Call, Caller, FoldedStack, Recording};
-pub use statistics::{ensure_close, ensure_share, median, weighted_quantile};
+pub use recording::{Call, Caller, FoldedStack, Recording, java_frames};
+pub use statistics::{
+    ensure_close, ensure_mostly, ensure_share, median, show_figures, weighted_quantile,
+};
 pub use suite::{Suite, require_file, require_kernel, require_program, require_root, skip};
-pub use truth::{LoggedCall, read_call_log};
+pub use truth::{LoggedCall, ensure_accurate, ensure_wall_time, pair_with_log, read_call_log};

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tempfile::TempDir;
-use trace4j::recording::Trace;
+use trace4j::recording::{Call, Exit, Trace};
 
 use super::{
-    Java, PidNamespace, Recording, Running, require_kernel, run, trace4j_path, wait_until,
+    Java, PidNamespace, Recording, Running, monotonic_ns, require_kernel, run, trace4j_path,
+    wait_until,
 };
 
 /// How long a recording is extended, at most, for the calls that a test asked for.
@@ -89,17 +90,11 @@ impl Recorder {
     /// Records, then stops the program. Both it and `record` have to end with status 0.
     pub fn record(self) -> Result<Recording> {
         let mut session = self.begin()?;
-        let begun = Instant::now();
         sleep(self.duration);
         session.wait_for_trace(|trace| Ok(!trace.jvms.is_empty()))?;
+        let deadline = Instant::now() + EXTENSION;
         for (method, count) in &self.wanted_calls {
-            session.wait_for_trace(|trace| {
-                let mut found = 0;
-                trace.for_each_call(|call| {
-                    found += usize::from(trace.method(call.invocation.method).name == *method);
-                })?;
-                Ok(found >= *count || begun.elapsed() > self.duration + EXTENSION)
-            })?;
+            session.wait_for_calls(method, *count, Some(deadline))?;
         }
         session.finish()
     }
@@ -109,7 +104,7 @@ impl Recorder {
         let (folder, namespace) = self.prepare()?;
         let mut command = self.record_command(&folder, namespace.as_ref());
         let tracer = run(command.arg("--").args(self.logging_java(&folder).words()))?.success()?;
-        Ok(Recording::new(folder, tracer.clone(), tracer))
+        Ok(Recording::new(folder, tracer.clone(), tracer, 0))
     }
 
     /// Returns when the program is warm and `record` has been started.
@@ -120,7 +115,8 @@ impl Recorder {
         if self.start == Start::Launched {
             let mut tracer = Running::start(command.arg("--").args(java.words()))?;
             tracer.wait_for_stdout("ready\n")?;
-            return Ok(Session { tracer, attached: None, folder, _namespace: namespace });
+            let ready_ns = monotonic_ns();
+            return Ok(Session { tracer, attached: None, ready_ns, folder, _namespace: namespace });
         }
         let mut program = Running::start(&mut match &namespace {
             Some(namespace) => namespace.command(java.words()),
@@ -132,7 +128,7 @@ impl Recorder {
             None => program.pid(),
         };
         let tracer = Running::start(command.args(["-p", &pid.to_string()]))?;
-        Ok(Session { tracer, attached: Some(program), folder, _namespace: namespace })
+        Ok(Session { tracer, attached: Some(program), ready_ns: 0, folder, _namespace: namespace })
     }
 
     fn prepare(&self) -> Result<(TempDir, Option<PidNamespace>)> {
@@ -161,6 +157,7 @@ pub struct Session {
     pub tracer: Running,
     /// The program, unless `record` launched it.
     pub attached: Option<Running>,
+    ready_ns: u64,
     folder: TempDir,
     _namespace: Option<PidNamespace>,
 }
@@ -187,10 +184,29 @@ impl Session {
         })
     }
 
+    /// Waits for finished calls of a method after the warm-up, or else for the deadline.
+    pub fn wait_for_calls(
+        &mut self,
+        method: &str,
+        count: usize,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
+        let ready_ns = self.ready_ns;
+        self.wait_for_trace(|trace| {
+            let mut found = 0;
+            trace.for_each_call(|Call { invocation, .. }| {
+                let counts = invocation.start_ns >= ready_ns && invocation.exit != Exit::Unfinished;
+                found += usize::from(counts && trace.method(invocation.method).name == method);
+            })?;
+            Ok(found >= count || deadline.is_some_and(|deadline| Instant::now() > deadline))
+        })
+    }
+
     /// Stops the program, which ends the recording.
     pub fn finish(self) -> Result<Recording> {
         let program = self.attached.map(|program| program.finish()?.success()).transpose()?;
         let tracer = self.tracer.finish()?.success()?;
-        Ok(Recording::new(self.folder, program.unwrap_or_else(|| tracer.clone()), tracer))
+        let program = program.unwrap_or_else(|| tracer.clone());
+        Ok(Recording::new(self.folder, program, tracer, self.ready_ns))
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tempfile::TempDir;
-use trace4j::recording::{Exit, Tier, Trace};
+use trace4j::recording::{Exit, StackId, Tier, Trace};
 
 use super::{Finished, LoggedCall, read_call_log, run, trace4j};
 
@@ -15,6 +15,8 @@ pub struct Recording {
     /// The traced program's output. Where it was launched, this is `tracer` again.
     pub program: Finished,
     pub tracer: Finished,
+    /// Anything earlier may belong to the warm-up of a launched program.
+    pub ready_ns: u64,
     /// Removed on drop; tests may put their own files here.
     pub folder: TempDir,
 }
@@ -58,6 +60,13 @@ pub struct FoldedStack {
     pub samples: u64,
 }
 
+/// The Java methods of a call path, root first.
+pub fn java_frames(trace: &Trace, stack: StackId) -> Vec<&str> {
+    let frames = trace.frames_root_first(stack).into_iter();
+    let java = frames.filter(|frame| frame.kind.tier().is_some());
+    java.map(|frame| trace.method(frame.method).name.as_str()).collect()
+}
+
 impl Call {
     pub fn is_finished(&self) -> bool {
         self.exit != Exit::Unfinished
@@ -67,6 +76,11 @@ impl Call {
         self.flags.iter().any(|name| name == flag)
     }
 
+    /// The callers with their lines, root first.
+    pub fn path(&self) -> Vec<(&str, u32)> {
+        self.stack.iter().map(|caller| (caller.method.as_str(), caller.line.unwrap_or(0))).collect()
+    }
+
     /// The names of the callers, root first.
     pub fn callers(&self) -> Vec<&str> {
         self.stack.iter().map(|caller| caller.method.as_str()).collect()
@@ -74,8 +88,8 @@ impl Call {
 }
 
 impl Recording {
-    pub(super) fn new(folder: TempDir, program: Finished, tracer: Finished) -> Self {
-        Self { path: Self::path_in(&folder), program, tracer, folder }
+    pub(super) fn new(folder: TempDir, program: Finished, tracer: Finished, ready_ns: u64) -> Self {
+        Self { path: Self::path_in(&folder), program, tracer, ready_ns, folder }
     }
 
     pub(super) fn path_in(folder: &TempDir) -> PathBuf {
@@ -102,9 +116,19 @@ impl Recording {
 
     /// The finished invocations of one method. Fails where there are too few to judge by.
     pub fn calls_of(&self, method: &str, at_least: usize) -> Result<Vec<Call>> {
+        self.calls_since(0, method, at_least)
+    }
+
+    /// The same, without those of the warm-up.
+    pub fn warm_calls_of(&self, method: &str, at_least: usize) -> Result<Vec<Call>> {
+        self.calls_since(self.ready_ns, method, at_least)
+    }
+
+    fn calls_since(&self, from_ns: u64, method: &str, at_least: usize) -> Result<Vec<Call>> {
         let mut calls = self.calls()?;
         let all = calls.len();
         calls.retain(|call| call.method == method && call.is_finished());
+        calls.retain(|call| call.start_ns >= from_ns);
         ensure!(
             calls.len() >= at_least,
             "{} finished calls of {method} among {all}, and {at_least} are needed; lost: {:?}\n{}",

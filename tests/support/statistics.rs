@@ -1,6 +1,8 @@
 //! Summaries that a noisy host does not upset, and comparisons that print their figures.
 
-use anyhow::{Context, Result, ensure};
+use std::fmt::Debug;
+
+use anyhow::{Context, Result, anyhow, ensure};
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Result<f64> {
     weighted_quantile(values.into_iter().map(|value| (value, 1.0)), 0.5)
@@ -39,8 +41,20 @@ pub fn ensure_share(what: &str, part: usize, whole: usize, least_share: f64) -> 
     Ok(())
 }
 
+/// Fails unless at least `least_share` of the items are right, and shows one that is not.
+pub fn ensure_mostly<T: Debug>(
+    what: &str,
+    items: &[T],
+    least_share: f64,
+    is_right: impl Fn(&T) -> bool,
+) -> Result<()> {
+    let wrong: Vec<_> = items.iter().filter(|item| !is_right(item)).collect();
+    ensure_share(what, items.len() - wrong.len(), items.len(), least_share)
+        .map_err(|error| anyhow!("{error}; one of the others: {:?}", wrong.get(wrong.len() / 2)))
+}
+
 /// `TRACE4J_FIGURES=1` shows what passing tests measured.
-fn show_figures(figures: &str) {
+pub fn show_figures(figures: &str) {
     if std::env::var_os("TRACE4J_FIGURES").is_some() {
         print!("[{figures}] ");
     }

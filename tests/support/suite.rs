@@ -43,9 +43,15 @@ impl Suite {
             self.test(name, move || skip(format!("it needs {jdks}: name one in TRACE4J_JDKS")));
         }
         for jdk in chosen {
-            let body = body.clone();
-            self.test(&format!("{name}::jdk{}", jdk.version), move || body(jdk));
+            self.on_jdk(jdk, name, body.clone());
         }
+    }
+
+    pub fn on_jdk<Body>(&mut self, jdk: &'static Jdk, name: &str, body: Body)
+    where
+        Body: FnOnce(&Jdk) -> Result<()> + Send + 'static,
+    {
+        self.test(&format!("{name}::jdk{}", jdk.version), move || body(jdk));
     }
 
     pub fn into_trials(self) -> Vec<Trial> {

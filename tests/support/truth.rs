@@ -3,10 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::{Call, median, show_figures};
+
+/// A median may be off by this share or by this much, whichever is larger.
+const TOLERANCE: f64 = 0.02;
+const TOLERANCE_NS: f64 = 1000.0;
+
+/// A timed call is compared with this many untimed ones on each side, if they are this near.
+const NEIGHBOURS: usize = 10;
+const NEIGHBOURHOOD_NS: u64 = 200_000_000;
 
 /// One call, as the program itself saw it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LoggedCall {
     /// Each program says what its kinds and values mean.
     pub kind: u64,
@@ -30,4 +40,54 @@ pub fn read_call_log(path: &Path) -> Result<Vec<LoggedCall>> {
     let mut calls: Vec<_> = words.as_chunks().0.iter().map(to_call).collect();
     calls.sort_by_key(|call| call.start_ns);
     Ok(calls)
+}
+
+/// Finds each call in the log, and fails on a false pair: an entry and an exit of different calls.
+///
+/// The program reads its clock just before an entry and just after an exit, so the last start
+/// before the one and the first end after the other have to be of one call, however slow the host.
+/// The calls in the log must come from one thread at a time.
+pub fn pair_with_log(calls: &[Call], log: &[LoggedCall]) -> Result<Vec<LoggedCall>> {
+    let mut by_end = log.to_vec();
+    by_end.sort_by_key(|logged| logged.end_ns);
+    let find = |call: &Call| {
+        let entered = log[..log.partition_point(|logged| logged.start_ns <= call.start_ns)].last();
+        let left = by_end.get(by_end.partition_point(|logged| logged.end_ns < call.end_ns));
+        entered.filter(|_| entered == left).copied().with_context(|| {
+            format!("a false pair, from the entry of {entered:?} to the exit of {left:?}: {call:?}")
+        })
+    };
+    calls.iter().map(find).collect()
+}
+
+/// Compares timed calls of a steady method with the untimed ones around them. Their own entries in
+/// the log include the probes, and those further away saw the host at another speed.
+pub fn ensure_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result<()> {
+    let timed = pair_with_log(calls, log)?;
+    let is_timed = |logged: &LoggedCall| {
+        timed.binary_search_by_key(&logged.start_ns, |timed| timed.start_ns).is_ok()
+    };
+    let untimed: Vec<_> = log.iter().filter(|logged| !is_timed(logged)).collect();
+    let truth_ns = |own: &LoggedCall| {
+        let index = untimed.partition_point(|logged| logged.start_ns < own.start_ns);
+        let around = untimed[index.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS);
+        let near = around.filter(|other| other.start_ns.abs_diff(own.start_ns) < NEIGHBOURHOOD_NS);
+        let durations_ns: Vec<_> = near.map(|other| other.duration_ns() as f64).collect();
+        if durations_ns.len() < NEIGHBOURS {
+            return Ok(own.duration_ns() as f64);
+        }
+        median(durations_ns)
+    };
+    ensure_wall_time(what, calls, &timed.iter().map(truth_ns).collect::<Result<Vec<_>>>()?)
+}
+
+/// Fails unless the median error of the calls is within the tolerance that trace4j promises.
+pub fn ensure_wall_time(what: &str, calls: &[Call], truths_ns: &[f64]) -> Result<()> {
+    let errors_ns = calls.iter().zip(truths_ns).map(|(call, truth)| call.wall_ns as f64 - truth);
+    let (error_ns, truth_ns) = (median(errors_ns)?, median(truths_ns.iter().copied())?);
+    let figures = format!("{what}: {error_ns:+.0} ns on {truth_ns:.0} in {} calls", calls.len());
+    show_figures(&figures);
+    let allowed_ns = TOLERANCE_NS.max(TOLERANCE * truth_ns);
+    ensure!(error_ns.abs() <= allowed_ns, "{figures}, and {allowed_ns:.0} ns is allowed");
+    Ok(())
 }

@@ -1,0 +1,72 @@
+//! Every JDK, collector and object layout, under a program that allocates heavily.
+
+use anyhow::{Result, ensure};
+use libtest_mimic::Trial;
+use trace4j::recording::StackState;
+
+use crate::support::{
+    Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_wall_time, java_frames, pair_with_log,
+};
+
+/// With the first version in which all common builds have it.
+const COLLECTORS: [(&str, u32); 5] =
+    [("Serial", 8), ("Parallel", 8), ("G1", 8), ("Z", 11), ("Shenandoah", 17)];
+
+const LAYOUTS: [(&str, u32, &[&str]); 3] = [
+    ("default", 8, &[]),
+    ("uncompressed", 8, &["-XX:-UseCompressedOops", "-XX:-UseCompressedClassPointers"]),
+    ("compact", 25, &["-XX:+UseCompactObjectHeaders"]),
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut suite = Suite::new("collectors");
+    for jdk in Jdks::All.installed() {
+        for (collector, collector_since) in COLLECTORS {
+            for (layout, layout_since, flags) in LAYOUTS {
+                let exists = jdk.version >= collector_since.max(layout_since);
+                if exists && (jdk.is_main() || flags.is_empty() || collector == "G1") {
+                    let name = format!("{}_{layout}", collector.to_lowercase());
+                    suite.on_jdk(jdk, &name, move |jdk| churn(jdk, collector, flags));
+                }
+            }
+        }
+    }
+    suite.into_trials()
+}
+
+fn churn(jdk: &Jdk, collector: &str, layout: &[&str]) -> Result<()> {
+    let java = jdk.program("Churn")?.out_of_line("Churn::*").flags(layout);
+    let java = java.flags(["-Xmx256m", "-XX:+UnlockExperimentalVMOptions"]);
+    let recorder = Recorder::attached(java.flags([format!("-XX:+Use{collector}GC")]));
+    let recording = recorder.options(["--budget", "3%"]).until_calls("Churn.churn", 20).record()?;
+    let program = &recording.program;
+    ensure!(program.fact("checksum")? == program.fact("expected")?, "{}", program.stdout);
+
+    // These calls last milliseconds, so their own entries in the log can serve, probes and all.
+    let calls = recording.calls_of("Churn.churn", 20)?;
+    let logged = pair_with_log(&calls, &recording.logged_calls()?)?;
+    let truths_ns: Vec<_> = logged.iter().map(|own| own.duration_ns() as f64).collect();
+    ensure_wall_time("Churn.churn", &calls, &truths_ns)?;
+    ensure_mostly("right callers", &calls, 0.99, |call| call.callers() == ["Churn.main"])?;
+    if jdk.version >= 11 {
+        let bytes: Vec<_> = calls.iter().map(|call| call.alloc_bytes).collect();
+        // 100,000 nodes and arrays, each of 16 to 32 bytes.
+        let is_possible = |bytes: u64| bytes.is_multiple_of(800_000) && bytes >= 3_200_000;
+        ensure_mostly("exact sizes", &bytes, 1.0, |size| {
+            *size == bytes[0] && size.is_some_and(is_possible)
+        })?;
+    }
+
+    let trace = recording.trace()?;
+    let recorded = &trace.jvms[0].collector;
+    ensure!(recorded.contains(collector), "the collector is recorded as {recorded:?}");
+    let (from_ns, to_ns) = (calls[0].start_ns, calls[calls.len() - 1].end_ns);
+    let stacks: Vec<_> = (trace.samples.iter())
+        .filter(|sample| trace.thread(sample.thread).name == "main")
+        .filter(|sample| (from_ns..to_ns).contains(&sample.time_ns))
+        .map(|sample| (sample.state, java_frames(&trace, sample.stack)))
+        .collect();
+    ensure_mostly("whole stacks", &stacks, 0.9, |(state, frames)| {
+        *state == StackState::Whole && frames.first() == Some(&"Churn.main")
+    })
+}
