@@ -1,1 +1,4 @@
-//! The JVMTI agent.
+//! The JVMTI agent, and the messages that it sends to the loader.
+
+pub mod message;
+mod scopes;

@@ -3,6 +3,7 @@
 //! Data flows one way through these modules: `docs/architecture.md` has the map.
 
 pub mod analysis;
+pub mod attach;
 pub mod cli;
 pub mod export;
 pub mod hotspot;
