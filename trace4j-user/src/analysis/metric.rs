@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::recording::{Invocation, Trace};
+use crate::recording::{Invocation, RESOLUTION_NS, Trace};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -83,6 +83,19 @@ impl Metric {
             Self::OffCpu => Some(call.wall_ns.saturating_sub(call.cpu_ns)),
             Self::Alloc => call.alloc_bytes,
             Self::Counter(index) => call.counters.get(index).copied(),
+        }
+    }
+
+    /// Values below this cannot be told apart.
+    pub fn floor(self) -> f64 {
+        if self.is_time() { RESOLUTION_NS as f64 } else { 1.0 }
+    }
+
+    /// The value of a call, which says so if it is below the resolution.
+    pub fn show(self, value: f64) -> String {
+        match self.is_time() && value < self.floor() {
+            true => format!("<{} µs", self.floor() / 1000.0),
+            false => self.format(value),
         }
     }
 

@@ -5,10 +5,17 @@
 mod distribution;
 mod metric;
 mod names;
+mod paths;
+mod profile;
+pub mod report;
+mod shape;
 pub mod synthetic;
 mod view;
+mod waiting;
 
 pub use distribution::{Distribution, Moments, Summary};
 pub use metric::Metric;
-pub use names::find_methods;
+pub use names::{find_methods, parameters, short_name};
+pub use paths::{Site, chain};
+pub use profile::{TimeSplit, ratio};
 pub use view::{Filter, Moment, View};

@@ -66,3 +66,41 @@ pub(super) fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
         _ => format!("{listed} and {more} more"),
     }
 }
+
+/// A Java method's name without its package. Any other name stays whole.
+pub fn short_name(name: &str) -> &str {
+    if name.contains([' ', ':', '[']) {
+        return name;
+    }
+    name.rmatch_indices('.').nth(1).map_or(name, |(dot, _)| &name[dot + 1..])
+}
+
+/// The parameters of a descriptor as Java writes them, without packages: `(int, String[])`.
+pub fn parameters(descriptor: &str) -> String {
+    let mut codes = descriptor.chars().skip(1).take_while(|code| *code != ')');
+    let (mut types, mut dimensions) = (Vec::new(), 0);
+    while let Some(code) = codes.next() {
+        let class: String;
+        let name = match code {
+            '[' => {
+                dimensions += 1;
+                continue;
+            }
+            'L' => {
+                class = codes.by_ref().take_while(|c| *c != ';').collect();
+                class.rsplit('/').next().unwrap_or_default()
+            }
+            'B' => "byte",
+            'C' => "char",
+            'D' => "double",
+            'F' => "float",
+            'I' => "int",
+            'J' => "long",
+            'S' => "short",
+            'Z' => "boolean",
+            _ => "?",
+        };
+        types.push(format!("{name}{}", "[]".repeat(std::mem::take(&mut dimensions))));
+    }
+    format!("({})", types.join(", "))
+}

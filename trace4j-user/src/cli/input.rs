@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::page::quoted;
 use super::say;
 use crate::analysis::{Filter, Metric, Moment, View};
 use crate::recording::Trace;
@@ -21,6 +22,14 @@ pub struct Input {
 impl Input {
     pub fn load(&self) -> Result<View> {
         self.filters.load(&self.files)
+    }
+
+    /// The files, as they go in a command that is suggested to the user.
+    pub fn as_typed(&self) -> String {
+        match &self.files[..] {
+            [one] => quoted(&one.to_string_lossy()),
+            _ => "FILE...".into(),
+        }
     }
 }
 

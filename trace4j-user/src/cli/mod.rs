@@ -5,6 +5,8 @@ mod export;
 pub mod input;
 mod manual;
 mod output;
+pub mod page;
+mod report;
 
 use std::io;
 use std::process::ExitCode;
@@ -23,6 +25,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show which methods take the time, and how their calls vary
+    Report(report::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
     /// Try what this kernel, CPU and user allow, and say what to change
@@ -37,6 +41,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Report(args) => report::run(args),
             Self::Export(command) => command.run(),
             Self::Doctor => doctor::run(),
             Self::Completions(command) => command.run(),

@@ -71,6 +71,8 @@ pub struct Call<'a> {
 struct Source {
     path: PathBuf,
     length_bytes: u64,
+    /// From its header to its last flush.
+    recorded_ns: u64,
     shift_ns: i64,
     window_id_base: u64,
     jvms: Vec<JvmId>,
@@ -105,6 +107,11 @@ impl Trace {
         }
         trace.finish(indexes);
         Ok(trace)
+    }
+
+    /// The time for which the tracers ran, added up over the files.
+    pub fn recorded_ns(&self) -> u64 {
+        self.sources.iter().map(|source| source.recorded_ns).fold(0, u64::saturating_add)
     }
 
     pub fn jvm(&self, id: JvmId) -> &Jvm {
@@ -300,6 +307,12 @@ impl Trace {
                 self.invocation_count += window.invocations.len() as u64;
                 self.end_ns = self.end_ns.max(window.close_ns);
             }
+            Record::Progress(progress) => {
+                let start_ns = self.headers[self.sources.len()].start_ns;
+                source.recorded_ns = progress.time_ns.saturating_sub(start_ns);
+                self.end_ns = self.end_ns.max(source.time(progress.time_ns));
+                self.loader_cpu_ns = self.loader_cpu_ns.saturating_add(progress.loader_cpu_ns);
+            }
             other => self.take_event(other, source, indexes)?,
         }
         Ok(())
@@ -380,10 +393,6 @@ impl Trace {
             Record::Note(mut note) => {
                 note.jvm = note.jvm.map(|jvm| source.jvm(jvm)).transpose()?;
                 self.notes.push(note);
-            }
-            Record::Progress(progress) => {
-                self.end_ns = self.end_ns.max(source.time(progress.time_ns));
-                self.loader_cpu_ns = self.loader_cpu_ns.saturating_add(progress.loader_cpu_ns);
             }
             _ => {}
         }

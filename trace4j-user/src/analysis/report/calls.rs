@@ -1,0 +1,147 @@
+//! Adds up the timed calls, by method and by call path, in one pass.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::analysis::paths::PathGroups;
+use crate::analysis::profile::ratio;
+use crate::analysis::shape::Trend;
+use crate::analysis::{Distribution, Metric, Moments, Summary, View};
+use crate::recording::*;
+
+/// The finished calls of a method, or of a method on one call path.
+#[derive(Default)]
+pub(super) struct Calls {
+    pub values: Distribution,
+    pub timed: u64,
+    pub weight: f64,
+    pub wall_ns: f64,
+    pub cpu_ns: f64,
+    /// Of the timed calls alone, to compare with their waits.
+    pub unweighted_wall_ns: f64,
+    pub unweighted_off_cpu_ns: f64,
+    alloc_bytes: Moments,
+    unresolved_weight: f64,
+}
+
+/// What the timed calls say about all calls. Unfinished ones are left out.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CallFigures {
+    /// How many were timed.
+    pub invocations: u64,
+    pub estimated_calls: f64,
+    /// The mean call is below the resolution, so there may have been many more.
+    pub calls_are_lower_bound: bool,
+    /// The share of the calls that were shorter than the resolution.
+    pub unresolved_share: f64,
+    /// Of the report's metric; `None` if no call has it.
+    #[serde(flatten)]
+    pub summary: Option<Summary>,
+    pub mean_wall_ns: Option<f64>,
+    pub mean_cpu_ns: Option<f64>,
+    pub mean_alloc_bytes: Option<f64>,
+}
+
+impl Calls {
+    fn add(&mut self, call: &Call<'_>, value: Option<u64>) {
+        let Call { invocation, weight, .. } = *call;
+        self.timed += 1;
+        self.weight += weight;
+        self.wall_ns += weight * invocation.wall_ns as f64;
+        self.cpu_ns += weight * invocation.cpu_ns as f64;
+        self.unweighted_wall_ns += invocation.wall_ns as f64;
+        self.unweighted_off_cpu_ns += invocation.wall_ns.saturating_sub(invocation.cpu_ns) as f64;
+        if let Some(value) = value {
+            self.values.add(value, weight);
+        }
+        if let Some(bytes) = invocation.alloc_bytes {
+            self.alloc_bytes.add(bytes as f64, weight);
+        }
+        if invocation.wall_ns < RESOLUTION_NS {
+            self.unresolved_weight += weight;
+        }
+    }
+
+    pub(super) fn off_cpu_ns(&self) -> f64 {
+        (self.wall_ns - self.cpu_ns).max(0.0)
+    }
+
+    pub(super) fn figures(&self) -> CallFigures {
+        let mean = |sum: f64| (self.timed > 0).then(|| ratio(sum, self.weight));
+        CallFigures {
+            invocations: self.timed,
+            estimated_calls: self.weight,
+            calls_are_lower_bound: self.wall_ns < self.weight * RESOLUTION_NS as f64,
+            unresolved_share: ratio(self.unresolved_weight, self.weight),
+            summary: (!self.values.is_empty()).then(|| self.values.summary()),
+            mean_wall_ns: mean(self.wall_ns),
+            mean_cpu_ns: mean(self.cpu_ns),
+            mean_alloc_bytes: (self.alloc_bytes.count() > 0).then(|| self.alloc_bytes.mean()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct MethodCalls {
+    pub all: Calls,
+    /// By the group of the callers. Calls that have no path are missing.
+    pub paths: FxHashMap<StackId, Calls>,
+    /// The weighted sum of the metric under each whole path.
+    pub totals: FxHashMap<StackId, f64>,
+    pub trend: Trend,
+    pub unfinished: u64,
+    pub longest_unfinished_ns: u64,
+    pub exceptions: u64,
+    pub slowed: u64,
+    pub without_path: u64,
+    /// Thread time for which a `--method` window was open, and was not.
+    pub watched_ns: f64,
+    pub unwatched_ns: f64,
+}
+
+pub(super) fn gather(
+    view: &View,
+    metric: Metric,
+    groups: &PathGroups,
+) -> Result<FxHashMap<MethodId, MethodCalls>> {
+    let mut methods: FxHashMap<MethodId, MethodCalls> = FxHashMap::default();
+    let (start_ns, end_ns) = (view.start_ns(), view.end_ns());
+    let in_view_ns = |from: u64, to: u64| to.min(end_ns).saturating_sub(from.max(start_ns)) as f64;
+    view.for_each_window(|window, calls| {
+        if let Selection::Named { unwatched_before_ns } = window.selection
+            && view.has_method(window.target)
+        {
+            let method = methods.entry(window.target).or_default();
+            method.watched_ns += in_view_ns(window.open_ns, window.close_ns);
+            method.unwatched_ns +=
+                in_view_ns(window.open_ns.saturating_sub(unwatched_before_ns), window.open_ns);
+        }
+        for call in calls {
+            let invocation = call.invocation;
+            let method = methods.entry(invocation.method).or_default();
+            if invocation.exit == Exit::Unfinished {
+                method.unfinished += 1;
+                method.longest_unfinished_ns = method.longest_unfinished_ns.max(invocation.wall_ns);
+                continue;
+            }
+            let value = metric.of(invocation);
+            method.all.add(call, value);
+            method.exceptions += u64::from(invocation.exit == Exit::Exception);
+            method.slowed += u64::from(invocation.flags.intersects(Flags::SLOWED));
+            if let Some(value) = value {
+                let since_ns = invocation.start_ns.saturating_sub(start_ns) as f64;
+                let position = ratio(since_ns, (end_ns - start_ns) as f64);
+                method.trend.add(position, metric.floor().max(value as f64));
+            }
+            if invocation.flags.contains(Flags::STATISTICS_ONLY) {
+                method.without_path += 1;
+            } else {
+                method.paths.entry(groups.of(invocation.stack)).or_default().add(call, value);
+                *method.totals.entry(invocation.stack).or_default() +=
+                    call.weight * value.unwrap_or(0) as f64;
+            }
+        }
+    })?;
+    Ok(methods)
+}

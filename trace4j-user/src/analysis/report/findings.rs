@@ -1,0 +1,317 @@
+//! The few things in a recording that deserve a look, each with its evidence.
+
+use serde::Serialize;
+
+use super::gain::excess_share;
+use super::{Facts, MIN_CALLS, MethodRow};
+use crate::analysis::Metric;
+use crate::analysis::names::short_name;
+use crate::analysis::paths::{chain, java_frames};
+use crate::analysis::profile::{most_first, ratio, summed};
+use crate::analysis::shape::two_modes;
+use crate::analysis::waiting::{blocked_sites, is_idle};
+use crate::recording::{MethodId, StackId};
+use crate::text::{count, duration, percent};
+
+const MAX_FINDINGS: usize = 5;
+const MAX_OF_A_KIND: usize = 2;
+
+/// A method with less of the whole cost than this is not worth a finding.
+const MIN_SHARE: f64 = 0.03;
+
+/// A share of fewer samples than this is mostly chance.
+const MIN_SAMPLES: f64 = 10.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    Hot,
+    Dispersion,
+    TwoModes,
+    Growth,
+    Interpreted,
+    Waiting,
+    Preempted,
+    GcPauses,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    #[serde(skip)]
+    pub id: Option<MethodId>,
+    pub method: Option<String>,
+    pub headline: String,
+    pub evidence: String,
+    /// Roughly the share of the whole cost that is at stake.
+    pub importance: f64,
+}
+
+struct Finder<'a> {
+    facts: &'a Facts<'a>,
+    /// The whole cost in the report's metric.
+    whole: f64,
+    found: Vec<Finding>,
+}
+
+pub(super) fn find(facts: &Facts<'_>, rows: &[MethodRow]) -> Vec<Finding> {
+    let largest = rows.iter().map(|row| facts.total(row.id)).fold(0.0, f64::max);
+    let is_sampled = matches!(facts.metric, Metric::Wall | Metric::Cpu);
+    let whole = match is_sampled {
+        true => facts.profile.split.application_ns,
+        false => rows.iter().map(|row| row.gain).sum(),
+    };
+    let mut finder = Finder { facts, whole: whole.max(largest), found: Vec::new() };
+    for row in rows {
+        finder.variation(row);
+        finder.growth(row);
+        match is_sampled {
+            true => finder.hot(row),
+            false => finder.costly(row),
+        }
+    }
+    if is_sampled {
+        finder.interpreted(rows);
+    }
+    if matches!(facts.metric, Metric::Wall | Metric::OffCpu) {
+        finder.waiting(rows);
+        finder.preempted();
+    }
+    finder.gc_pauses();
+    finder.found.sort_by(|a, b| b.importance.total_cmp(&a.importance));
+    let mut chosen: Vec<Finding> = Vec::new();
+    for finding in finder.found {
+        let alike = chosen.iter().filter(|other| other.kind == finding.kind).count();
+        if alike < MAX_OF_A_KIND && chosen.len() < MAX_FINDINGS {
+            chosen.push(finding);
+        }
+    }
+    chosen
+}
+
+impl Finder<'_> {
+    fn add(
+        &mut self,
+        kind: FindingKind,
+        row: Option<&MethodRow>,
+        importance: f64,
+        words: [String; 2],
+    ) {
+        let [headline, evidence] = words;
+        let (id, method) = row.map(|row| (row.id, row.method.clone())).unzip();
+        self.found.push(Finding { kind, id, method, headline, evidence, importance });
+    }
+
+    fn samples_in(&self, time_ns: f64) -> f64 {
+        let profile = &self.facts.profile;
+        ratio(time_ns, profile.split.total_ns()) * profile.samples as f64
+    }
+
+    /// Whether there are enough calls, and enough at stake, to say how they vary.
+    fn matters(&self, row: &MethodRow) -> bool {
+        let is_hot = self.facts.total(row.id) >= MIN_SHARE * self.whole;
+        row.figures.calls.invocations >= MIN_CALLS && (is_hot || row.coverage.is_some())
+    }
+
+    fn hot(&mut self, row: &MethodRow) {
+        let (share, samples) = (row.figures.self_share, self.samples_in(row.figures.self_ns));
+        if share < 0.1 || samples < MIN_SAMPLES {
+            return;
+        }
+        let (path, path_share) = self.facts.profile.main_path(row.id, 6);
+        let headline = format!("{} takes {} of the CPU time itself", row.method, percent(share));
+        let evidence = format!(
+            "{samples:.0} samples, {} of them on the path {}.",
+            percent(path_share),
+            chain(&path)
+        );
+        self.add(FindingKind::Hot, Some(row), share, [headline, evidence]);
+    }
+
+    fn costly(&mut self, row: &MethodRow) {
+        let (metric, calls) = (self.facts.metric, &row.figures.calls);
+        let share = ratio(row.gain, self.whole);
+        let Some(summary) = calls.summary.filter(|_| share >= 0.2 && self.matters(row)) else {
+            return;
+        };
+        let noun = metric.noun(&self.facts.view.trace);
+        let headline =
+            format!("{} accounts for {} of {noun}", row.method, metric.format(summary.total));
+        let evidence = format!(
+            "{} a call over about {} calls, callees included; {} were timed.",
+            metric.format(summary.mean),
+            count(calls.estimated_calls),
+            calls.invocations
+        );
+        self.add(FindingKind::Hot, Some(row), share, [headline, evidence]);
+    }
+
+    fn variation(&mut self, row: &MethodRow) {
+        let Some(summary) = row.figures.calls.summary.filter(|_| self.matters(row)) else { return };
+        let (metric, values) = (self.facts.metric, &self.facts.calls[&row.id].all.values);
+        let (importance, timed) = (ratio(row.excess, self.whole), row.figures.calls.invocations);
+        let noun = metric.noun(&self.facts.view.trace);
+        let excess = percent(excess_share(values, metric.floor()));
+        let modes = two_modes(values, metric.floor());
+        // Where the slow mode is the usual one, the median hides what the fast one shows.
+        let slow_usually = modes.is_some_and(|modes| modes.slow_share >= 0.5);
+        if importance < MIN_SHARE && row.coverage.is_none() && !slow_usually {
+            return;
+        }
+        if let Some(modes) = modes {
+            let headline = format!(
+                "{} has two modes: {} and {} a call",
+                row.method,
+                metric.show(modes.fast),
+                metric.show(modes.slow)
+            );
+            let evidence = format!(
+                "{} of its calls are of the costly kind, with few in between ({timed} timed).",
+                percent(modes.slow_share)
+            );
+            let importance = importance.max(ratio(row.gain, self.whole) / 2.0);
+            self.add(FindingKind::TwoModes, Some(row), importance, [headline, evidence]);
+        } else if summary.cov >= 0.75 && summary.p99 >= 3.0 * summary.p50.max(metric.floor()) {
+            let headline = format!(
+                "{} varies widely: p50 {}, p99 {}",
+                row.method,
+                metric.show(summary.p50),
+                metric.show(summary.p99)
+            );
+            let evidence = format!(
+                "CoV {:.2} over {timed} timed calls. {excess} of its {noun} would go if no call cost \
+                 more than the median.",
+                summary.cov
+            );
+            self.add(FindingKind::Dispersion, Some(row), importance, [headline, evidence]);
+        }
+    }
+
+    fn growth(&mut self, row: &MethodRow) {
+        let calls = self.facts.calls.get(&row.id).filter(|_| self.matters(row));
+        let Some(growth) = calls.and_then(|calls| calls.trend.growth()) else { return };
+        let (metric, view) = (self.facts.metric, self.facts.view);
+        let skipped_ns = view.start_ns().saturating_sub(view.trace.start_ns) as f64;
+        let at = |position: f64| duration(skipped_ns + position * view.duration_ns() as f64);
+        let headline = format!("{} costs more and more per call", row.method);
+        let evidence = format!(
+            "A typical call rose steadily from {} near {} to {} near {} ({} timed).",
+            metric.show(growth.early),
+            at(growth.early_at),
+            metric.show(growth.late),
+            at(growth.late_at),
+            row.figures.calls.invocations
+        );
+        // It will get worse, so it weighs more than the spread that it causes.
+        let importance = 2.0 * ratio(row.gain, self.whole) * (1.0 - growth.early / growth.late);
+        self.found
+            .retain(|other| other.id != Some(row.id) || other.kind != FindingKind::Dispersion);
+        self.add(FindingKind::Growth, Some(row), importance, [headline, evidence]);
+    }
+
+    fn interpreted(&mut self, rows: &[MethodRow]) {
+        let profile = &self.facts.profile;
+        let times =
+            rows.iter().enumerate().map(|(at, row)| (at, profile.of(row.id).interpreted_ns));
+        let times = most_first(times.filter(|(_, time_ns)| *time_ns > 0.0));
+        let time_ns: f64 = times.iter().map(|(_, time_ns)| time_ns).sum();
+        let share = profile.share(time_ns);
+        if share < 0.1 || self.samples_in(time_ns) < MIN_SAMPLES {
+            return;
+        }
+        let part = |&(at, time_ns): &(usize, f64)| {
+            format!("{} {}", short_name(&rows[at].method), percent(profile.share(time_ns)))
+        };
+        let parts: Vec<_> = times.iter().take(3).map(part).collect();
+        let is_one = times[0].1 > time_ns / 2.0;
+        let advice = match is_one {
+            true => {
+                "A method that stays interpreted may be too large to compile, or be deoptimised again and again."
+            }
+            false => "It is spread over many methods, as in a JVM that is warming up.",
+        };
+        let headline = format!("{} of the CPU time is spent interpreted", percent(share));
+        let evidence = format!("Most in {}. {advice}", parts.join(", "));
+        let row = is_one.then(|| &rows[times[0].0]);
+        self.add(FindingKind::Interpreted, row, share, [headline, evidence]);
+    }
+
+    /// Each blocked wait is laid to the innermost timed method that it happened in.
+    fn waiting(&mut self, rows: &[MethodRow]) {
+        let (view, calls) = (self.facts.view, &self.facts.calls);
+        let blocked = view.waits().filter(|wait| !wait.preempted);
+        let stacks = summed(blocked.map(|wait| (wait.stack, wait.duration_ns as f64)));
+        let is_timed = |id: &MethodId| calls.get(id).is_some_and(|calls| calls.all.timed > 0);
+        let owner = |stack: StackId| {
+            let methods = || java_frames(&view.trace, stack).map(|at| at.method).filter(is_timed);
+            let unnamed = || methods().next().filter(|_| !is_idle(&view.trace, stack));
+            methods().find(|id| self.facts.named.contains(id)).or_else(unnamed)
+        };
+        let owned: Vec<_> = stacks.iter().map(|&(stack, ns)| (owner(stack), stack, ns)).collect();
+        for row in rows.iter().filter(|row| is_timed(&row.id)) {
+            let all = &calls[&row.id].all;
+            let off_share = ratio(all.off_cpu_ns(), all.wall_ns);
+            let importance = ratio(all.off_cpu_ns(), self.whole.max(all.wall_ns));
+            let is_steady = all.timed >= MIN_CALLS && importance >= MIN_SHARE;
+            if off_share < 0.25 || !(is_steady || row.coverage.is_some()) {
+                continue;
+            }
+            let own = owned.iter().filter(|(owner, ..)| *owner == Some(row.id));
+            let places = blocked_sites(&view.trace, row.id, own.map(|&(_, stack, ns)| (stack, ns)));
+            let blocked_ns: f64 = places.iter().map(|(_, time_ns)| time_ns).sum();
+            if blocked_ns < 0.25 * all.unweighted_off_cpu_ns {
+                continue;
+            }
+            let place = |(sites, time_ns): &(Vec<_>, f64)| {
+                format!("{} at {}", percent(time_ns / blocked_ns), chain(sites))
+            };
+            let headline = format!("{} waits for {} of its time", row.method, percent(off_share));
+            let evidence = format!(
+                "{} off the CPU in a mean call of {} ({} timed). Blocked {}.",
+                duration(all.off_cpu_ns() / all.weight),
+                duration(all.wall_ns / all.weight),
+                all.timed,
+                places.iter().take(2).map(place).collect::<Vec<_>>().join("; ")
+            );
+            self.add(FindingKind::Waiting, Some(row), importance, [headline, evidence]);
+        }
+    }
+
+    fn preempted(&mut self) {
+        let waits = self.facts.view.waits().filter(|wait| wait.preempted);
+        let (times, lost_ns) =
+            waits.fold((0, 0.0), |sum, wait| (sum.0 + 1, sum.1 + wait.duration_ns as f64));
+        let timed_ns: f64 =
+            self.facts.calls.values().map(|calls| calls.all.unweighted_wall_ns).sum();
+        let share = ratio(lost_ns, timed_ns).min(1.0);
+        if share >= 0.1 && times >= 3 {
+            let headline =
+                format!("Timed calls waited for a CPU for {} of their time", percent(share));
+            let evidence = format!(
+                "They were preempted {times} times, for {} in all: the host or the container is short \
+                 of CPU. --metric cpu leaves this out.",
+                duration(lost_ns)
+            );
+            self.add(FindingKind::Preempted, None, share, [headline, evidence]);
+        }
+    }
+
+    fn gc_pauses(&mut self) {
+        let view = self.facts.view;
+        let pauses = || view.gc_pauses().map(|pause| (pause.jvm, pause.duration_ns as f64));
+        let Some(&(jvm, paused_ns)) = summed(pauses()).first() else { return };
+        let share = ratio(paused_ns, view.duration_ns() as f64).min(1.0);
+        if share >= 0.05 {
+            let own = || pauses().filter(|pause| pause.0 == jvm).map(|pause| pause.1);
+            let pid = view.trace.jvm(jvm).pid;
+            let headline = format!("GC pauses stop JVM {pid} for {} of the run", percent(share));
+            let evidence = format!(
+                "{} pauses, {} in all, the longest {}. --metric alloc shows what allocates.",
+                own().count(),
+                duration(paused_ns),
+                duration(own().fold(0.0, f64::max))
+            );
+            self.add(FindingKind::GcPauses, None, share, [headline, evidence]);
+        }
+    }
+}

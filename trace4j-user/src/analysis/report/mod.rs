@@ -1,0 +1,297 @@
+//! Which methods take the time, and how their calls vary.
+
+mod calls;
+mod findings;
+mod gain;
+mod quality;
+
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+pub use self::calls::CallFigures;
+use self::calls::{Calls, MethodCalls};
+pub use self::findings::{Finding, FindingKind};
+use self::gain::Gain;
+pub use self::quality::{Cost, Inference, Quality, Stacks};
+use super::paths::{PathGroups, Site, sites};
+use super::profile::{Profile, Sampled, TimeSplit, most_first, ratio};
+use super::{Metric, View, find_methods};
+use crate::recording::{Jvm, MethodId, StackId};
+
+/// Fewer timed calls say little about how calls vary.
+pub const MIN_CALLS: u64 = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub metric: Metric,
+    /// The most call paths to list for a method.
+    pub paths: usize,
+    /// Paths are told apart by this many callers; `None` for all of them.
+    pub callers: Option<usize>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub metric: String,
+    /// The unit of `gain`, `excess`, and each row's `mean` to `total`.
+    pub unit: &'static str,
+    pub duration_ns: u64,
+    pub jvms: Vec<HostedJvm>,
+    pub samples: u64,
+    pub invocations: u64,
+    /// Shares of time are shares of its `application_ns`.
+    pub cpu: TimeSplit,
+    pub gc_pauses: usize,
+    pub gc_pause_ns: f64,
+    /// The most important first.
+    pub findings: Vec<Finding>,
+    /// The most to gain first.
+    pub methods: Vec<MethodRow>,
+    pub quality: Quality,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HostedJvm {
+    pub host: String,
+    #[serde(flatten)]
+    pub jvm: Jvm,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MethodRow {
+    #[serde(skip)]
+    pub id: MethodId,
+    pub method: String,
+    pub descriptor: String,
+    /// The method's own cost or its `excess`, whichever is more.
+    pub gain: f64,
+    /// What its calls cost beyond the median one, less what timed callees explain.
+    pub excess: f64,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The estimated time that all its calls spent off the CPU.
+    pub off_cpu_ns: f64,
+    /// The share of its total time in which it was inlined, and so had no calls to time.
+    pub inlined_share: f64,
+    pub inlined_into: Vec<Host>,
+    /// The share of its self time that was interpreted.
+    pub interpreted_share: f64,
+    pub exceptions: u64,
+    pub unfinished: u64,
+    pub longest_unfinished_ns: u64,
+    /// Timed calls that measuring may have lengthened.
+    pub slowed: u64,
+    /// Timed calls that `--slower-than` left without a path.
+    pub without_path: u64,
+    /// Only for a method that `record --method` named.
+    pub coverage: Option<Coverage>,
+    /// How many call paths it has, listed or not.
+    pub path_count: usize,
+    pub paths: Vec<PathRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PathRow {
+    /// Root first.
+    pub callers: Vec<Site>,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// What methods and call paths both have.
+#[derive(Debug, Serialize)]
+pub struct Figures {
+    pub self_share: f64,
+    pub total_share: f64,
+    pub self_ns: f64,
+    pub total_ns: f64,
+    #[serde(flatten)]
+    pub calls: CallFigures,
+}
+
+/// A method that another was compiled into, and the other's share of the time there.
+#[derive(Debug, Serialize)]
+pub struct Host {
+    pub method: String,
+    pub share: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Coverage {
+    /// Timed calls over estimated calls.
+    pub calls: f64,
+    /// Watched time over the time of the threads.
+    pub time: f64,
+}
+
+/// What the rows and the findings are made from.
+struct Facts<'a> {
+    view: &'a View,
+    metric: Metric,
+    profile: Profile<'a>,
+    calls: FxHashMap<MethodId, MethodCalls>,
+    named: FxHashSet<MethodId>,
+}
+
+impl Report {
+    /// A report without call paths.
+    pub fn new(view: &View, metric: Metric) -> Result<Self> {
+        Self::with(view, Options { metric, paths: 0, callers: Some(4) })
+    }
+
+    pub fn with(view: &View, options: Options) -> Result<Self> {
+        let (trace, metric) = (&view.trace, options.metric);
+        let groups = PathGroups::new(trace, options.callers);
+        let calls = calls::gather(view, metric, &groups)?;
+        let named = named_methods(view);
+        let facts = Facts { view, metric, profile: Profile::new(view), calls, named };
+        let mut methods = facts.method_rows();
+        if options.paths > 0 {
+            facts.add_paths(&mut methods, &groups, options);
+        }
+        let hosted = |(id, jvm): (_, &Jvm)| HostedJvm {
+            host: trace.header(id).host.clone(),
+            jvm: jvm.clone(),
+        };
+        Ok(Self {
+            metric: metric.name(trace).into(),
+            unit: metric.unit(),
+            duration_ns: view.duration_ns(),
+            jvms: view.jvms().map(hosted).collect(),
+            samples: facts.profile.samples,
+            invocations: methods.iter().map(|row| row.figures.calls.invocations).sum(),
+            cpu: facts.profile.split,
+            gc_pauses: view.gc_pauses().count(),
+            gc_pause_ns: view.gc_pauses().fold(0.0, |sum, pause| sum + pause.duration_ns as f64),
+            findings: findings::find(&facts, &methods),
+            quality: Quality::new(view),
+            methods,
+        })
+    }
+}
+
+/// The methods in view that `record --method` named.
+pub(super) fn named_methods(view: &View) -> FxHashSet<MethodId> {
+    let trace = &view.trace;
+    let patterns: FxHashSet<_> =
+        view.jvms().flat_map(|(id, _)| &trace.header(id).named_methods).collect();
+    let named = patterns.into_iter().filter_map(|pattern| find_methods(trace, pattern).ok());
+    named.flatten().filter(|id| view.has_method(*id)).collect()
+}
+
+impl Facts<'_> {
+    /// Off-CPU time counts only where the user asked about the method: anywhere else it is most
+    /// often a thread that has nothing to do.
+    fn waiting_ns(&self, id: MethodId) -> f64 {
+        let counts = self.metric == Metric::Wall && self.named.contains(&id);
+        self.calls.get(&id).filter(|_| counts).map_or(0.0, |calls| calls.all.off_cpu_ns())
+    }
+
+    /// A method's whole cost, callees included.
+    fn total(&self, id: MethodId) -> f64 {
+        let timed = self.calls.get(&id).map_or(0.0, |calls| calls.all.values.moments().total());
+        match self.metric {
+            Metric::Wall | Metric::Cpu if self.named.contains(&id) => {
+                timed.max(self.profile.of(id).total_ns)
+            }
+            Metric::Wall | Metric::Cpu => self.profile.of(id).total_ns,
+            _ => timed,
+        }
+    }
+
+    fn figures(&self, sampled: Sampled, calls: Option<&Calls>) -> Figures {
+        Figures {
+            self_share: self.profile.share(sampled.self_ns),
+            total_share: self.profile.share(sampled.total_ns),
+            self_ns: sampled.self_ns,
+            total_ns: sampled.total_ns,
+            calls: calls.map(Calls::figures).unwrap_or_default(),
+        }
+    }
+
+    fn method_rows(&self) -> Vec<MethodRow> {
+        let (gains, hosts) = (gain::gains(self), self.profile.hosts());
+        let ids = self.profile.methods.keys().chain(self.calls.keys()).chain(&self.named);
+        let ids: FxHashSet<_> = ids.copied().filter(|id| self.view.has_method(*id)).collect();
+        let row = |id| {
+            let hosts = hosts.get(&id).map_or(&[][..], Vec::as_slice);
+            self.method_row(id, gains.get(&id).copied().unwrap_or_default(), hosts)
+        };
+        let mut rows: Vec<_> = ids.into_iter().map(row).collect();
+        rows.sort_by(|a, b| {
+            let by_total = || b.figures.total_ns.total_cmp(&a.figures.total_ns);
+            b.gain.total_cmp(&a.gain).then_with(by_total).then(b.id.cmp(&a.id))
+        });
+        rows
+    }
+
+    fn method_row(&self, id: MethodId, gain: Gain, hosts: &[(MethodId, f64)]) -> MethodRow {
+        let (trace, sampled, none) =
+            (&self.view.trace, self.profile.of(id), MethodCalls::default());
+        let calls = self.calls.get(&id).unwrap_or(&none);
+        let host = |&(host, time_ns): &(MethodId, f64)| Host {
+            method: trace.method(host).name.clone(),
+            share: self.profile.share(time_ns),
+        };
+        let coverage = || Coverage {
+            calls: ratio(calls.all.timed as f64, calls.all.weight),
+            time: ratio(calls.watched_ns, calls.watched_ns + calls.unwatched_ns),
+        };
+        MethodRow {
+            id,
+            method: trace.method(id).name.clone(),
+            descriptor: trace.method(id).descriptor.clone(),
+            gain: gain.own.max(gain.excess),
+            excess: gain.excess,
+            figures: self.figures(sampled, Some(&calls.all)),
+            off_cpu_ns: calls.all.off_cpu_ns(),
+            inlined_share: ratio(sampled.inlined_ns, sampled.total_ns),
+            inlined_into: hosts.iter().map(host).collect(),
+            interpreted_share: ratio(sampled.interpreted_ns, sampled.self_ns),
+            exceptions: calls.exceptions,
+            unfinished: calls.unfinished,
+            longest_unfinished_ns: calls.longest_unfinished_ns,
+            slowed: calls.slowed,
+            without_path: calls.without_path,
+            coverage: self.named.contains(&id).then(coverage),
+            path_count: 0,
+            paths: Vec::new(),
+        }
+    }
+
+    fn add_paths(&self, rows: &mut [MethodRow], groups: &PathGroups, options: Options) {
+        let sampled = self.profile.group_by(|frame| (frame.method, groups.of(frame.parent)));
+        let mut costs: FxHashMap<MethodId, FxHashMap<StackId, f64>> = FxHashMap::default();
+        let by_samples = matches!(self.metric, Metric::Wall | Metric::Cpu);
+        for (&(id, stack), sampled) in &sampled {
+            let cost = if by_samples { sampled.total_ns } else { 0.0 };
+            costs.entry(id).or_default().insert(stack, cost);
+        }
+        for (id, calls) in &self.calls {
+            for (stack, calls) in &calls.paths {
+                let cost = costs.entry(*id).or_default().entry(*stack).or_default();
+                *cost = cost.max(calls.values.moments().total());
+            }
+        }
+        for row in rows {
+            let costs = most_first(costs.remove(&row.id).unwrap_or_default());
+            row.path_count = costs.len();
+            let path = |(stack, _): (StackId, f64)| PathRow {
+                callers: sites(&self.view.trace, stack, options.callers.unwrap_or(usize::MAX)),
+                figures: self.figures(
+                    sampled.get(&(row.id, stack)).copied().unwrap_or_default(),
+                    self.calls.get(&row.id).and_then(|calls| calls.paths.get(&stack)),
+                ),
+            };
+            // A method that only passes calls on shows in the paths of its callees.
+            let has_own = row.figures.self_ns > 0.0 || row.figures.calls.invocations > 0;
+            if has_own || row.coverage.is_some() || !self.view.filter.methods.is_empty() {
+                row.paths = costs.into_iter().take(options.paths).map(path).collect();
+            }
+        }
+    }
+}

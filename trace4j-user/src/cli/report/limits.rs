@@ -1,0 +1,197 @@
+//! The end of a report: what was not resolved or not seen, and what tracing cost.
+
+use crate::analysis::report::{MethodRow, Quality, Report};
+use crate::analysis::short_name;
+use crate::cli::page::{Page, Tone};
+use crate::text::{count, duration, percent};
+
+/// The most notes and reasons of loss on a terminal's page.
+const MAX_LISTED: usize = 12;
+
+pub(super) fn write(page: &mut Page, report: &Report, shown: &[&MethodRow]) {
+    let named: Vec<_> = shown.iter().filter(|row| row.coverage.is_some()).collect();
+    section(page, "Coverage of --method", named.iter().map(|row| coverage(row, report)).collect());
+    section(page, "Not resolved", unresolved(report, shown));
+    let quality = &report.quality;
+    let mut notes: Vec<_> = quality.notes.iter().take(MAX_LISTED).cloned().collect();
+    if quality.notes.len() > MAX_LISTED {
+        notes.push(format!("--json has {} more.", quality.notes.len() - MAX_LISTED));
+    }
+    section(page, "Notes", notes);
+    page.heading("Tracing", "");
+    for (label, tone, text) in tracing(quality) {
+        page.say(&format!("  {label:<10}"), tone, &text);
+    }
+}
+
+fn section(page: &mut Page, title: &str, items: Vec<String>) {
+    if !items.is_empty() {
+        page.heading(title, "");
+        items.iter().for_each(|item| page.say("  - ", Tone::Plain, item));
+    }
+}
+
+fn coverage(row: &MethodRow, report: &Report) -> String {
+    let (calls, name) = (&row.figures.calls, &row.method);
+    let mut words = match row.coverage {
+        Some(coverage) if calls.invocations > 0 => format!(
+            "{name}: {} of {} {} calls timed ({}), watched for {} of the time.",
+            calls.invocations,
+            if calls.calls_are_lower_bound { "at least" } else { "about" },
+            count(calls.estimated_calls),
+            percent(coverage.calls),
+            percent(coverage.time)
+        ),
+        coverage => {
+            let watched = percent(coverage.map_or(0.0, |coverage| coverage.time));
+            format!("{name}: no call was timed, and it was watched for {watched} of the time.")
+        }
+    };
+    if row.off_cpu_ns >= 0.01 * report.duration_ns as f64 {
+        let threads = row.off_cpu_ns / report.duration_ns.max(1) as f64;
+        let time = duration(row.off_cpu_ns);
+        words +=
+            &format!(" Its calls were off the CPU for {time}, {} of the run.", percent(threads));
+    }
+    if !row.inlined_into.is_empty() {
+        let hosts = row.inlined_into.iter().take(3).map(|host| short_name(&host.method));
+        words += &format!(
+            " It is inlined into {}, where it has no calls to time; samples give it {} of the CPU time there.",
+            hosts.collect::<Vec<_>>().join(", "),
+            percent(row.inlined_share * row.figures.total_share)
+        );
+    }
+    words
+}
+
+/// The first few methods' names, or `None` if there is no method.
+fn some<'a>(rows: impl Iterator<Item = &'a MethodRow>) -> Option<String> {
+    let names: Vec<_> = rows.map(|row| short_name(&row.method)).collect();
+    match names.len() {
+        0 => None,
+        1..=3 => Some(names.join(", ")),
+        all => Some(format!("{} and {} more", names[..3].join(", "), all - 3)),
+    }
+}
+
+fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
+    let (all, quality) = (&report.methods, &report.quality);
+    let shown = || shown.iter().copied();
+    let mut items = Vec::new();
+    if let Some(names) = some(shown().filter(|row| row.figures.calls.unresolved_share >= 0.5)) {
+        items.push(format!(
+            "Most calls of {names} are shorter than {}, which cannot be told from the probe's own \
+             scatter. A count marked ≥ is only a lower bound; shares of time hold.",
+            duration(quality.resolution_ns as f64)
+        ));
+    }
+    let untimed = || shown().filter(|row| row.figures.calls.invocations == 0);
+    if let Some(names) = some(untimed().filter(|row| row.inlined_share >= 0.995)) {
+        items
+            .push(format!("Only seen inlined, so with a share of the time but no calls: {names}."));
+    }
+    if let Some(names) =
+        some(untimed().filter(|row| row.inlined_share < 0.995 && row.figures.self_ns > 0.0))
+    {
+        items.push(format!(
+            "Sampled, but no whole call was timed: {names}. Name one with record --method."
+        ));
+    }
+    let longest =
+        all.iter().filter(|row| row.unfinished > 0).max_by_key(|row| row.longest_unfinished_ns);
+    if let Some(longest) = longest {
+        items.push(format!(
+            "Unfinished calls are left out of the statistics: {}, the longest at least {} in {}.",
+            all.iter().map(|row| row.unfinished).sum::<u64>(),
+            duration(longest.longest_unfinished_ns as f64),
+            short_name(&longest.method)
+        ));
+    }
+    if let Some(names) = some(all.iter().filter(|row| row.slowed > 0)) {
+        items.push(format!(
+            "Watching may have slowed {} calls, whose times are upper bounds: {names}.",
+            all.iter().map(|row| row.slowed).sum::<u64>()
+        ));
+    }
+    let without_path: u64 = all.iter().map(|row| row.without_path).sum();
+    if without_path > 0 {
+        items.push(format!(
+            "{without_path} calls faster than {} count for their methods, but for no call path.",
+            duration(quality.slower_than_ns as f64)
+        ));
+    }
+    items
+}
+
+fn tracing(quality: &Quality) -> Vec<(&'static str, Tone, String)> {
+    let mut lines = Vec::new();
+    let loader = format!("the loader used {} of a core", percent(quality.loader_cpu_share));
+    lines.push(match &quality.overhead {
+        Some(cost) => {
+            let [share, budget, worst, samples, traps, arming, switches] = [
+                cost.share,
+                cost.budget,
+                cost.worst_jvm_share,
+                cost.samples_share,
+                cost.traps_share,
+                cost.arming_share,
+                cost.switches_share,
+            ]
+            .map(percent);
+            let is_over = cost.worst_jvm_share > cost.budget;
+            let verdict = if is_over { "over the" } else { "within the" };
+            let worst = if worst == share {
+                String::new()
+            } else {
+                format!(" ({worst} at most for one JVM)")
+            };
+            let text = format!(
+                "{share}{worst}, {verdict} budget of {budget}: samples {samples}, traps {traps}, \
+                 arming {arming}, switches {switches}; {loader}"
+            );
+            ("overhead", if is_over { Tone::Bad } else { Tone::Plain }, text)
+        }
+        None => {
+            ("overhead", Tone::Plain, format!("not accounted for in so short a time; {loader}"))
+        }
+    });
+    if !quality.events.is_empty() {
+        lines.push(("event", Tone::Plain, Vec::from_iter(quality.events.clone()).join(", ")));
+    }
+    let stacks = &quality.stacks;
+    if let Some(share) = stacks.whole_share {
+        let faults = [
+            (stacks.truncated, "too deep"),
+            (stacks.virtual_thread, "end at a virtual thread's heap frames"),
+            (stacks.broken, "broken"),
+        ];
+        let faults = faults.iter().filter(|(count, _)| *count > 0);
+        let faults: String = faults.map(|(count, what)| format!(", {count} {what}")).collect();
+        lines.push(("stacks", Tone::Plain, format!("{} whole{faults}", percent(share))));
+    }
+    let inference = &quality.inference;
+    if let Some(hit_rate) = inference.hit_rate {
+        let mut text = format!("{} inferred", percent(hit_rate));
+        if let Some(wrong_rate) = inference.wrong_rate {
+            let (wrong, checked) = (inference.wrong, inference.checked);
+            text += &format!(", {wrong} of {checked} checked were wrong ({})", percent(wrong_rate));
+        }
+        if let Some(saved_ns) = inference.saved_per_trap_ns {
+            text += &format!(", {} saved a trap", duration(saved_ns));
+        }
+        lines.push(("paths", Tone::Plain, text));
+    }
+    let mut losses: Vec<_> = quality.losses.iter().collect();
+    losses.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    for (index, (reason, count)) in losses.iter().enumerate() {
+        lines.push((
+            if index == 0 { "lost" } else { "" },
+            Tone::Plain,
+            format!("{count} {reason}"),
+        ));
+    }
+    if losses.is_empty() {
+        lines.push(("lost", Tone::Plain, "nothing".into()));
+    }
+    lines
+}
