@@ -155,7 +155,8 @@ fn breakpoints() -> Finding {
             Builder::new(Breakpoint::read_write(word.as_ptr() as u64, 8)).enabled(true).build()
         };
         let mut events = WATCHED.iter().map(watch).collect::<io::Result<Vec<_>>>()?;
-        WATCHED.iter().for_each(|word| std::hint::black_box(word).store(1, Ordering::SeqCst));
+        // A plain store: QEMU 7 emulates atomic instructions without their watchpoints.
+        WATCHED.iter().for_each(|word| std::hint::black_box(word).store(1, Ordering::Relaxed));
         events.iter_mut().try_fold(true, |all, event| Ok(all && event.read()? > 0))
     };
     let other_machine = "Use a machine, or a hypervisor, that gives its guests debug registers.";
