@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, measures and packages trace4j. See `docs/development.md`.
 
+mod bench;
 mod cargo;
 mod dist;
 mod ebpf;
@@ -29,6 +30,8 @@ enum Task {
     Lint(lint::Options),
     /// Run the kernel tests on older kernels, in QEMU
     Vm(vm::Options),
+    /// Measure what tracing costs, beside JFR and async-profiler
+    Bench(bench::Options),
     /// Build the Debian package and the tarball into target/dist
     Dist(dist::Options),
     /// Rebuild the committed eBPF object
@@ -47,6 +50,7 @@ fn run() -> Result<ExitCode> {
         Task::Test(options) => test::run(&sh, &options)?,
         Task::Lint(options) => lint::run(&sh, &options)?,
         Task::Vm(options) => vm::run(&sh, &options)?,
+        Task::Bench(options) => bench::run(&sh, &options)?,
         Task::Dist(options) => dist::run(&sh, &options)?,
         Task::Ebpf(options) => ebpf::run(&sh, &options)?,
     }
