@@ -11,6 +11,7 @@ mod code_lifetime;
 mod collectors;
 mod command_line;
 mod doctor;
+mod fleet;
 mod kernel;
 mod metrics;
 mod named;
@@ -48,5 +49,6 @@ fn main() -> ExitCode {
     trials.extend(collectors::trials());
     trials.extend(code_lifetime::trials());
     trials.extend(workloads::trials());
+    trials.extend(fleet::trials());
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -5,7 +5,9 @@
 pub mod analysis;
 pub mod attach;
 pub mod cli;
+pub mod daemon;
 pub mod export;
+pub mod fleet;
 pub mod hotspot;
 pub mod naming;
 pub mod recording;

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod export;
+mod fleet;
 pub mod input;
 mod manual;
 mod output;
@@ -29,6 +30,9 @@ enum Command {
     Report(report::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
+    /// Keep the recordings of many hosts in ClickHouse, and report on them all
+    #[command(subcommand)]
+    Fleet(fleet::Fleet),
     /// Try what this kernel, CPU and user allow, and say what to change
     Doctor,
     /// Print a script that completes these commands in a shell
@@ -43,6 +47,7 @@ impl Command {
         match self {
             Self::Report(args) => report::run(args),
             Self::Export(command) => command.run(),
+            Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),
             Self::Completions(command) => command.run(),
             Self::ManPages(command) => command.run(),

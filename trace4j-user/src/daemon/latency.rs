@@ -1,0 +1,158 @@
+//! Weighted latency histograms for a bounded set of methods.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use wildmatch::WildMatch;
+
+use crate::recording::{Exit, Trace};
+
+/// The upper bounds of the buckets: 1, 2.5 and 5 in each decade from 1 µs to 10 s.
+pub const BOUNDS_NS: [u64; 22] = {
+    let mut bounds = [0; 22];
+    let mut index = 0;
+    while index < bounds.len() {
+        bounds[index] = [1000, 2500, 5000][index % 3] * 10u64.pow(index as u32 / 3);
+        index += 1;
+    }
+    bounds
+};
+
+/// The part of a method's recent time that it keeps from one recording to the next. A newcomer
+/// must outweigh all that is kept, so series do not come and go with every recording.
+const MEMORY: f64 = 0.8;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series {
+    pub service: String,
+    pub method: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Histogram {
+    /// Calls in each bucket, and last those above all bounds.
+    pub calls: [f64; BOUNDS_NS.len() + 1],
+    pub sum_ns: f64,
+    pub timed: u64,
+    recent_ns: f64,
+}
+
+#[derive(Default)]
+pub struct Latencies {
+    wanted: Vec<WildMatch>,
+    /// What the user asked to have timed comes before any other method.
+    preferred: Vec<WildMatch>,
+    max_histograms: usize,
+    pub histograms: BTreeMap<Series, Histogram>,
+    /// Timed calls of wanted methods for which there was no histogram to spare.
+    pub left_out: u64,
+}
+
+impl Latencies {
+    pub fn new(wanted: &[String], preferred: &[String], max_histograms: usize) -> Self {
+        let compile = |all: &[String]| all.iter().map(|one| WildMatch::new(one.trim())).collect();
+        Self {
+            wanted: compile(wanted),
+            preferred: compile(preferred),
+            max_histograms,
+            histograms: BTreeMap::new(),
+            left_out: 0,
+        }
+    }
+
+    pub fn add(&mut self, trace: &Trace) -> Result<()> {
+        let mut fresh = histograms_of(trace)?;
+        fresh.retain(|(series, _)| self.wanted.is_empty() || fits(&self.wanted, series));
+        fresh.sort_by(|(_, a), (_, b)| b.sum_ns.total_cmp(&a.sum_ns));
+        // Those that are there already first, so that newcomers meet their full weight.
+        fresh.sort_by_key(|(series, _)| !self.histograms.contains_key(series));
+        self.histograms.values_mut().for_each(|histogram| histogram.recent_ns *= MEMORY);
+        for (series, more) in fresh {
+            if self.histograms.contains_key(&series) || self.make_room(&series, more.sum_ns) {
+                self.histograms.entry(series).or_default().add(&more);
+            } else {
+                self.left_out += more.timed;
+            }
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, newcomer: &Series, its_ns: f64) -> bool {
+        if self.histograms.len() < self.max_histograms {
+            return true;
+        }
+        let claim = |series: &Series, ns: f64| (fits(&self.preferred, series), ns as u128);
+        let claims =
+            self.histograms.iter().map(|(series, old)| (claim(series, old.recent_ns), series));
+        let weakest = claims.min().filter(|(weakest, _)| *weakest < claim(newcomer, its_ns));
+        let weakest = weakest.map(|(_, series)| series.clone());
+        weakest.is_some_and(|series| self.histograms.remove(&series).is_some())
+    }
+}
+
+impl Histogram {
+    fn add(&mut self, more: &Self) {
+        self.calls.iter_mut().zip(more.calls).for_each(|(calls, more)| *calls += more);
+        self.sum_ns += more.sum_ns;
+        self.recent_ns += more.sum_ns;
+        self.timed += more.timed;
+    }
+}
+
+fn fits(patterns: &[WildMatch], series: &Series) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(&series.method))
+}
+
+fn histograms_of(trace: &Trace) -> Result<Vec<(Series, Histogram)>> {
+    let mut all = FxHashMap::<(&str, &str), Histogram>::default();
+    trace.for_each_call(|call| {
+        if call.invocation.exit != Exit::Unfinished {
+            let (service, method) = (trace.jvm(call.jvm), trace.method(call.invocation.method));
+            let histogram = all.entry((&service.service, &method.name)).or_default();
+            let wall_ns = call.invocation.wall_ns;
+            histogram.calls[BOUNDS_NS.partition_point(|bound| *bound < wall_ns)] += call.weight;
+            histogram.sum_ns += call.weight * wall_ns as f64;
+            histogram.timed += 1;
+        }
+    })?;
+    let name = |((service, method), histogram): ((&str, &str), _)| {
+        (Series { service: service.into(), method: method.into() }, histogram)
+    };
+    Ok(all.into_iter().map(name).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::synthetic::{MS, START_NS, Synthetic};
+
+    /// Adds a recording with one call of each method, and returns the methods with a histogram.
+    fn add(latencies: &mut Latencies, calls_ms: &[(&str, u64)]) -> Vec<String> {
+        let mut made = Synthetic::new();
+        for (method, duration_ms) in calls_ms {
+            made.calls(method, START_NS, &[duration_ms * MS]);
+        }
+        let opened = made.open();
+        latencies.add(&Trace::open(&[opened.file.path()]).unwrap()).unwrap();
+        latencies.histograms.keys().map(|series| series.method.clone()).collect()
+    }
+
+    #[test]
+    fn the_heaviest_methods_keep_their_place_until_they_fade() {
+        let mut latencies = Latencies::new(&[], &[], 2);
+        assert_eq!(add(&mut latencies, &[("a", 30), ("b", 20), ("c", 10)]), ["a", "b"]);
+        assert_eq!(add(&mut latencies, &[("a", 30), ("b", 20), ("c", 25)]), ["a", "b"]);
+        assert_eq!(latencies.left_out, 2);
+        add(&mut latencies, &[("a", 30), ("c", 25)]);
+        assert_eq!(add(&mut latencies, &[("a", 30), ("c", 25)]), ["a", "c"]);
+    }
+
+    #[test]
+    fn named_methods_come_first_and_unwanted_ones_never() {
+        let mut latencies = Latencies::new(&["app.*".into()], &["*.rare".into()], 1);
+        assert_eq!(add(&mut latencies, &[("lib.hot", 90), ("app.hot", 50)]), ["app.hot"]);
+        assert_eq!(add(&mut latencies, &[("app.hot", 50), ("app.rare", 1)]), ["app.rare"]);
+        assert_eq!(add(&mut latencies, &[("app.hot", 500)]), ["app.rare"]);
+    }
+}

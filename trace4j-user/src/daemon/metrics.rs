@@ -1,0 +1,201 @@
+//! The daemon's figures, in Prometheus's text format.
+//!
+//! The client libraries count a histogram's observations one by one, and ours have weights.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+
+use super::latency::{BOUNDS_NS, Latencies};
+use crate::recording::Trace;
+
+const MAX_LOSS_REASONS: usize = 64;
+const OVERHEAD_CAUSES: [&str; 4] = ["samples", "traps", "arming", "switches"];
+
+/// A number that the capture thread can change without ever waiting for a scrape.
+#[derive(Default)]
+pub struct Figure(AtomicU64);
+
+impl Figure {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    pub jvms: Figure,
+    pub samples: Figure,
+    pub invocations: Figure,
+    pub spool_bytes: Figure,
+    pub write_failures: Figure,
+    pub unrecorded_ms: Figure,
+    pub unshipped: Figure,
+    pub deleted_unshipped: Figure,
+    pub unreadable: Figure,
+    pub shipped_recordings: Figure,
+    pub shipped_bytes: Figure,
+    pub shipped_at_seconds: Figure,
+    pub ship_failures: Figure,
+    digest: Mutex<Digest>,
+}
+
+/// What is read from finished recordings, because weights need a whole one.
+#[derive(Default)]
+struct Digest {
+    latencies: Latencies,
+    budget: f64,
+    /// In the order of [`OVERHEAD_CAUSES`].
+    overhead_ns: [f64; 4],
+    basis_ns: f64,
+    /// The overhead of the JVM that had the most in the last recording.
+    highest_share: f64,
+    losses: BTreeMap<String, f64>,
+}
+
+impl Metrics {
+    pub fn new(latencies: Latencies, budget: f64) -> Self {
+        Self { digest: Digest { latencies, budget, ..Digest::default() }.into(), ..Self::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Digest> {
+        self.digest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn digest(&self, trace: &Trace) -> Result<()> {
+        let mut digest = self.lock();
+        let mut by_jvm = vec![(0.0, 0.0); trace.jvms.len()];
+        for part in &trace.overheads {
+            let spent_ns = [part.samples_ns, part.traps_ns, part.arming_ns, part.switches_ns];
+            digest.overhead_ns.iter_mut().zip(spent_ns).for_each(|(sum, ns)| *sum += ns as f64);
+            digest.basis_ns += part.basis_ns() as f64;
+            by_jvm[part.jvm.index()].0 += part.spent_ns() as f64;
+            by_jvm[part.jvm.index()].1 += part.basis_ns() as f64;
+        }
+        let shares = by_jvm.into_iter().map(|(spent_ns, basis_ns)| spent_ns / basis_ns.max(1.0));
+        digest.highest_share = shares.fold(0.0, f64::max);
+        for loss in &trace.losses {
+            let has_room =
+                digest.losses.len() < MAX_LOSS_REASONS || digest.losses.contains_key(&loss.reason);
+            let reason = if has_room { &loss.reason } else { "other" };
+            *digest.losses.entry(reason.into()).or_default() += loss.count as f64;
+        }
+        digest.latencies.add(trace)
+    }
+
+    pub fn render(&self) -> String {
+        let mut page = Page::default();
+        self.lock().render(&mut page);
+        for (name, figure, help) in [
+            ("jvms", &self.jvms, "JVMs being traced."),
+            ("samples_total", &self.samples, "Stack samples taken."),
+            ("invocations_total", &self.invocations, "Calls timed."),
+            ("spool_bytes", &self.spool_bytes, "Size of the finished recordings."),
+            ("write_failures_total", &self.write_failures, "Writes that met a full disk."),
+            ("unshipped_recordings", &self.unshipped, "Recordings waiting to be shipped."),
+            ("deleted_unshipped_total", &self.deleted_unshipped, "Recordings lost to the cap."),
+            ("unreadable_total", &self.unreadable, "Recordings damaged or gone before shipping."),
+            ("shipped_recordings_total", &self.shipped_recordings, "Recordings shipped."),
+            ("shipped_bytes_total", &self.shipped_bytes, "Compressed bytes shipped."),
+            ("ship_failures_total", &self.ship_failures, "Failed attempts to ship."),
+            ("shipped_timestamp_seconds", &self.shipped_at_seconds, "When one was last shipped."),
+        ] {
+            page.single(&format!("trace4j_{name}"), help, figure.get());
+        }
+        let help = "Time in which a full disk let nothing be recorded.";
+        page.single(
+            "trace4j_unrecorded_seconds_total",
+            help,
+            self.unrecorded_ms.get() as f64 / 1e3,
+        );
+        if let Ok(own) = procfs::process::Process::myself().and_then(|process| process.stat()) {
+            let cpu_seconds = (own.utime + own.stime) as f64 / procfs::ticks_per_second() as f64;
+            page.single("process_cpu_seconds_total", "The daemon's own CPU time.", cpu_seconds);
+            let bytes = own.rss * procfs::page_size();
+            page.single("process_resident_memory_bytes", "The daemon's own memory.", bytes);
+        }
+        page.0
+    }
+}
+
+impl Digest {
+    fn render(&self, page: &mut Page) {
+        let name = "trace4j_method_duration_seconds";
+        page.family(name, "histogram", "Durations of all calls, estimated from the timed ones.");
+        for (series, histogram) in &self.latencies.histograms {
+            let labels = [("service", series.service.as_str()), ("method", &series.method)];
+            let bounds = BOUNDS_NS.iter().map(|ns| (*ns as f64 / 1e9).to_string());
+            let mut calls = 0.0;
+            for (bound, more) in bounds.chain(["+Inf".into()]).zip(histogram.calls) {
+                calls += more;
+                page.line(
+                    &format!("{name}_bucket"),
+                    &[labels[0], labels[1], ("le", &bound)],
+                    calls,
+                );
+            }
+            page.line(&format!("{name}_sum"), &labels, histogram.sum_ns / 1e9);
+            page.line(&format!("{name}_count"), &labels, calls);
+        }
+        let name = "trace4j_method_timed_total";
+        page.family(name, "counter", "The timed calls behind each histogram.");
+        for (series, histogram) in &self.latencies.histograms {
+            let labels = [("service", series.service.as_str()), ("method", &series.method)];
+            page.line(name, &labels, histogram.timed);
+        }
+        let help = "Timed calls of methods for which no histogram was left.";
+        page.single("trace4j_left_out_invocations_total", help, self.latencies.left_out);
+
+        let name = "trace4j_overhead_seconds_total";
+        page.family(name, "counter", "Time taken from the JVMs' threads.");
+        for (cause, ns) in OVERHEAD_CAUSES.into_iter().zip(self.overhead_ns) {
+            page.line(name, &[("cause", cause)], ns / 1e9);
+        }
+        let help = "The JVMs' CPU time, each counted as at least one core.";
+        page.single("trace4j_overhead_basis_seconds_total", help, self.basis_ns / 1e9);
+        let help = "The highest overhead of any JVM in the last recording.";
+        page.single("trace4j_overhead_ratio", help, self.highest_share);
+        page.single("trace4j_budget_ratio", "The overhead that is allowed.", self.budget);
+        page.family("trace4j_lost_total", "counter", "What the tracer lost or dropped.");
+        for (reason, count) in &self.losses {
+            page.line("trace4j_lost_total", &[("reason", reason)], count);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        self.0 += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        self.line(name, &[], value);
+    }
+
+    fn line(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
+        self.0 += name;
+        for (index, (label, text)) in labels.iter().enumerate() {
+            // The page is also read on terminals.
+            let text = crate::text::printable(text).replace('\\', r"\\").replace('"', "\\\"");
+            let before = if index == 0 { '{' } else { ',' };
+            write!(self.0, "{before}{label}=\"{text}\"").expect("a string takes any text");
+        }
+        let end = if labels.is_empty() { "" } else { "}" };
+        writeln!(self.0, "{end} {value}").expect("a string takes any text");
+    }
+}

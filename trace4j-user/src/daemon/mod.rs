@@ -1,0 +1,77 @@
+//! Records a host's JVMs into a folder of rotating files, and passes them on. `docs/daemon.md`
+//! is the manual.
+//!
+//! The capture thread only writes files. Metrics and shipping read the finished ones.
+
+mod config;
+mod endpoint;
+mod latency;
+mod metrics;
+mod rotation;
+mod spool;
+mod workers;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use self::config::{Config, DEFAULT_CONFIG_PATH};
+use self::latency::Latencies;
+use self::metrics::Metrics;
+use self::rotation::Rotation;
+use self::spool::Spool;
+use self::workers::Workers;
+use crate::cli::say;
+use crate::fleet::{Client, Shipper};
+use crate::text;
+
+/// Everything but the capture, up and running.
+pub struct Daemon {
+    pub rotation: Rotation,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Daemon {
+    pub fn start(config: &Config, budget: f64, caller: Option<(u32, u32)>) -> Result<Self> {
+        let shipper = shipper(config)?;
+        let spool = Arc::new(Spool::open(&config.spool, shipper.is_some(), caller)?);
+        let prometheus = &config.prometheus;
+        let latencies =
+            Latencies::new(&prometheus.methods, &config.record.methods, prometheus.max_histograms);
+        let metrics = Arc::new(Metrics::new(latencies, budget));
+        if prometheus.enabled {
+            let address = endpoint::serve(prometheus, metrics.clone())?;
+            say(&format!("metrics are at http://{address}/metrics"));
+        }
+        let workers = Workers::start(&spool, &metrics, prometheus.enabled, shipper)?;
+        Ok(Self {
+            rotation: Rotation::new(&config.spool, spool, metrics.clone(), workers),
+            metrics,
+        })
+    }
+}
+
+fn shipper(config: &Config) -> Result<Option<Shipper>> {
+    let Some(server) = &config.clickhouse else { return Ok(None) };
+    server.warning().inspect(|warning| say(warning));
+    Ok(Some(Shipper::new(Client::new(server)?)))
+}
+
+/// What the daemon does with its recordings, in a line.
+pub fn describe(config: &Config) -> String {
+    let spool = &config.spool;
+    let shipping = config.clickhouse.as_ref().map(|server| {
+        format!(", and shipping them to database {} at {}", server.database, server.url)
+    });
+    format!(
+        "recording to {} in files of up to {} or {}, keeping {}{}",
+        spool.folder.display(),
+        humantime::format_duration(spool.file_age),
+        text::bytes(spool.file_bytes() as f64),
+        text::bytes(spool.cap_bytes as f64),
+        shipping.unwrap_or_default(),
+    )
+}

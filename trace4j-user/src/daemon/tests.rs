@@ -1,0 +1,178 @@
+//! The daemon with the test in the place of the capture.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use super::spool::Pruned;
+use super::*;
+use crate::analysis::synthetic::{MS, START_NS, Synthetic, US};
+use crate::recording::{Loss, Record, Selection, Trace};
+
+fn config(parent: &Path, spool_keys: &str) -> Config {
+    let text = format!("prometheus.listen = '127.0.0.1:0'\n[spool]\n{spool_keys}");
+    let mut config = Config::parse(&text).unwrap();
+    config.spool.folder = parent.join("spool");
+    config
+}
+
+fn fill(spool: &Spool, files: usize, bytes: usize) {
+    for _ in 0..files {
+        let (entry, mut file) = spool.create().unwrap();
+        file.write_all(&vec![0; bytes]).unwrap();
+        spool.close(&entry);
+    }
+}
+
+#[test]
+fn the_cap_takes_the_oldest_and_counts_the_unshipped() {
+    let parent = tempfile::tempdir().unwrap();
+    let config = config(parent.path(), "cap = '100kB'");
+    let spool = Spool::open(&config.spool, true, None).unwrap();
+    let foreign = config.spool.folder.join("mine.t4j");
+    fs::write(&foreign, [0; 200_000]).unwrap();
+    fill(&spool, 6, 25_000);
+    let entries = spool.unshipped().unwrap();
+    spool.release(&entries[0]).unwrap();
+    let (open, _) = spool.create().unwrap();
+
+    assert_eq!(spool.prune(false).unwrap(), Pruned { kept_bytes: 75_000, deleted_unshipped: 2 });
+    assert_eq!(spool.unshipped().unwrap(), entries[3..]);
+    assert!(foreign.exists() && spool.path(&open).exists() && !spool.path(&entries[2]).exists());
+}
+
+#[test]
+fn a_full_disk_takes_only_what_was_shipped() {
+    let parent = tempfile::tempdir().unwrap();
+    let config = config(parent.path(), "file_size = '20kB'");
+    let spool = Spool::open(&config.spool, true, None).unwrap();
+    fill(&spool, 3, 60_000);
+    assert_eq!(spool.prune(true).unwrap(), Pruned { kept_bytes: 180_000, deleted_unshipped: 0 });
+    spool.unshipped().unwrap()[1..].iter().for_each(|entry| assert!(spool.release(entry).unwrap()));
+    assert_eq!(spool.prune(true).unwrap(), Pruned { kept_bytes: 120_000, deleted_unshipped: 0 });
+}
+
+#[test]
+fn a_folder_is_private_and_has_one_daemon() {
+    let parent = tempfile::tempdir().unwrap();
+    let config = config(parent.path(), "");
+    let refusal = || format!("{:#}", Spool::open(&config.spool, true, None).err().unwrap());
+    let spool = Spool::open(&config.spool, true, None).unwrap();
+    let (left_open, _) = spool.create().unwrap();
+    assert_eq!(spool.folder().metadata().unwrap().mode() & 0o777, 0o700);
+    assert_eq!(spool.path(&left_open).metadata().unwrap().mode() & 0o777, 0o600);
+    assert!(refusal().contains("another trace4j daemon"));
+
+    drop(spool);
+    let successor = Spool::open(&config.spool, true, None).unwrap();
+    assert!(successor.create().unwrap().0 > left_open);
+    assert_eq!(successor.unshipped().unwrap(), [left_open]);
+
+    fs::set_permissions(&config.spool.folder, Permissions::from_mode(0o777)).unwrap();
+    assert!(refusal().contains("others can write"));
+}
+
+#[test]
+fn a_file_ends_at_its_age_or_before_its_size() {
+    let parent = tempfile::tempdir().unwrap();
+    let config = config(parent.path(), "file_age = '10s'\nfile_size = '100kB'");
+    let mut rotation = Daemon::start(&config, 0.01, None).unwrap().rotation;
+    let mut seconds = 0;
+    let mut lifetime = |bytes_per_second: u64| {
+        rotation.open_next().unwrap();
+        let lifetime = (1..).find(|age| {
+            seconds += 1;
+            rotation.is_due(Duration::from_secs(seconds), age * bytes_per_second)
+        });
+        rotation.close(Ok(())).unwrap();
+        lifetime.unwrap()
+    };
+    assert_eq!([100, 20_000, 100].map(&mut lifetime), [10, 3, 10]);
+    rotation.stop();
+}
+
+#[test]
+fn a_full_disk_pauses_and_any_other_fault_stops() {
+    let parent = tempfile::tempdir().unwrap();
+    let config = config(parent.path(), "");
+    let Daemon { mut rotation, metrics } = Daemon::start(&config, 0.01, None).unwrap();
+    let is_real = |file: fs::File| file.metadata().unwrap().is_file();
+    assert!(is_real(rotation.open_next().unwrap()));
+    rotation.close(Err(io::ErrorKind::StorageFull.into())).unwrap();
+    assert!(!is_real(rotation.open_next().unwrap()));
+    assert_eq!((1..).find(|second| rotation.is_due(Duration::from_secs(*second), 0)), Some(5));
+    rotation.close(Ok(())).unwrap();
+    assert!(is_real(rotation.open_next().unwrap()));
+    assert!(metrics.render().contains("\ntrace4j_unrecorded_seconds_total 5\n"));
+    assert!(rotation.close(Err(io::ErrorKind::ReadOnlyFilesystem.into())).is_err());
+    rotation.stop();
+}
+
+#[test]
+fn histograms_count_calls_by_their_weight_and_keep_names_as_text() {
+    let mut made = Synthetic::new();
+    let calls = [(0, 900 * US), (MS, MS), (2 * MS, 2 * MS)];
+    let calls = calls.map(|(at, wall_ns)| made.call("A\"}\n\\", START_NS + at, wall_ns));
+    let mut window = made.window_of(calls.into());
+    // It watched 4 ms of 40, so each call stands for ten.
+    window.selection = Selection::Named { unwatched_before_ns: 36 * MS };
+    made.push(Record::Window(window));
+    made.push(Record::Loss(Loss { jvm: None, reason: "samples".into(), count: 7 }));
+    let metrics = Metrics::new(Latencies::new(&[], &[], 10), 0.01);
+    metrics.digest(&Trace::open(&[made.open().file.path()]).unwrap()).unwrap();
+
+    let page = metrics.render();
+    let value = |start: &str| -> f64 {
+        let rest = page.lines().find_map(|line| line.strip_prefix(start));
+        rest.unwrap_or_else(|| panic!("no {start} in {page}")).trim().parse().unwrap()
+    };
+    let name = "trace4j_method_duration_seconds";
+    let labels = r#"service="",method="A\"}\\n\\""#;
+    for (bound, calls) in [("0.0005", 0.0), ("0.001", 20.0), ("+Inf", 30.0)] {
+        assert_eq!(value(&format!("{name}_bucket{{{labels},le=\"{bound}\"}}")).round(), calls);
+    }
+    assert!((value(&format!("{name}_sum{{{labels}}}")) - 0.039).abs() < 1e-6);
+    assert_eq!(value("trace4j_lost_total{reason=\"samples\"}"), 7.0);
+}
+
+/// The status of the answer, or nothing if the connection was closed without one.
+fn status(address: SocketAddr, request: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut start = [0; 12];
+    let answered =
+        stream.write_all(request.as_bytes()).and_then(|()| stream.read_exact(&mut start));
+    answered.map(|()| String::from_utf8_lossy(&start[9..]).into()).unwrap_or_default()
+}
+
+#[test]
+fn the_endpoint_answers_one_request_and_refuses_the_rest() {
+    let parent = tempfile::tempdir().unwrap();
+    let mut config = config(parent.path(), "").prometheus;
+    fs::write(config.token_file.insert(parent.path().join("token")), "sesame\r\n").unwrap();
+    let address = endpoint::serve(&config, Arc::default()).unwrap();
+    let with = |line: &str, token: &str| {
+        status(address, &format!("{line} HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n"))
+    };
+    assert_eq!(with("GET /metrics?x=1", "sesame"), "200");
+    assert_eq!(with("GET /metrics", "sesam"), "401");
+    assert_eq!(with("GET /", "sesame"), "404");
+    assert_eq!(with("POST /metrics", "sesame"), "405");
+    assert_eq!(status(address, "\0\r\n\r\n"), "400");
+    assert_eq!(status(address, &format!("GET /{}", "x".repeat(8187))), "431");
+}
+
+#[test]
+fn idle_connections_are_few_and_are_closed() {
+    let parent = tempfile::tempdir().unwrap();
+    let address = endpoint::serve(&config(parent.path(), "").prometheus, Arc::default()).unwrap();
+    let request = "GET /metrics HTTP/1.1\r\n\r\n";
+    let idle: Vec<_> = (0..16).map(|_| TcpStream::connect(address).unwrap()).collect();
+    assert_eq!(status(address, request), "");
+    for mut stream in idle {
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    }
+    assert_eq!(status(address, request), "200");
+}

@@ -1,0 +1,173 @@
+//! The SQL of a report. The same text runs on ClickHouse 18.16 and on current releases.
+
+use super::sql::{Name, fits_any};
+use crate::recording::RESOLUTION_NS;
+
+/// A host is compared on a percentile only when it has timed enough calls to know it.
+const MIN_TIMED_FOR_P50: u32 = 100;
+const MIN_TIMED_FOR_P99: u32 = 1000;
+
+/// Of two hosts that differ, neither is the odd one.
+pub const MIN_HOSTS_COMPARED: u32 = 3;
+
+/// An outlier is also this many median absolute deviations above the median host, so that a
+/// method whose duration differs on every host has none.
+const OUTLIER_DEVIATIONS: u32 = 5;
+
+/// The engine takes whole numbers as weights, so it gets hundredths of calls.
+const PERCENTILES: &str = "quantilesExactWeightedArray(0.5, 0.99)\
+    (bucket_ns, arrayMap(c -> toUInt64(c * 100 + 0.5), bucket_calls))";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Dimension {
+    Service,
+    Host,
+    Method,
+    Time,
+    Container,
+    Jdk,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Rank {
+    /// CPU time in the method itself
+    #[value(name = "self")]
+    Own,
+    /// CPU time with its callees
+    Total,
+    /// The time of all its calls, waiting included
+    Wall,
+    Calls,
+    P50,
+    P99,
+}
+
+pub struct Query {
+    pub database: Name,
+    pub by: Vec<Dimension>,
+    /// In seconds since 1970, on whole minutes.
+    pub since: u32,
+    pub until: Option<u32>,
+    pub step_seconds: u32,
+    pub services: Vec<String>,
+    pub hosts: Vec<String>,
+    pub methods: Vec<String>,
+    pub rank: Rank,
+    pub limit: u32,
+    /// How many times the median host's figure makes an outlier.
+    pub outlier_ratio: f64,
+}
+
+impl Query {
+    /// Calls nest, so their figures mean nothing across all methods.
+    pub fn is_about_methods(&self) -> bool {
+        self.by.contains(&Dimension::Method) || !self.methods.is_empty()
+    }
+
+    pub fn script(&self) -> String {
+        [self.coverage_sql(), self.groups_sql(), self.outliers_sql()].join(";\n\n") + ";"
+    }
+
+    /// `FINAL` leaves out the copies that a retry made and no merge has removed yet.
+    fn source(&self, table: &str) -> String {
+        let until = self.until.map(|until| format!(" AND time < toDateTime({until})"));
+        format!(
+            "FROM {}.{table} FINAL\nWHERE time >= toDateTime({}){} AND {}",
+            self.database.identifier(),
+            self.since,
+            until.unwrap_or_default(),
+            fits_any("service", &self.services),
+        )
+    }
+
+    pub(super) fn coverage_sql(&self) -> String {
+        format!(
+            "SELECT toUInt32(uniqExact(host)) AS hosts, toUInt32(uniqExact(service)) AS services,
+  sum(overhead_ns) / sum(overhead_basis_ns) AS overhead,
+  toFloat64(sum(arraySum(loss_counts))) AS lost
+{} AND {}",
+            self.source("jvms"),
+            fits_any("host", &self.hosts),
+        )
+    }
+
+    pub(super) fn groups_sql(&self) -> String {
+        let keys = self.by.iter().map(|dimension| match dimension {
+            Dimension::Service => "service",
+            Dimension::Host => "host",
+            Dimension::Method => "method, descriptor",
+            Dimension::Time => "period",
+            Dimension::Container => "container",
+            Dimension::Jdk => "jdk",
+        });
+        let keys = keys.collect::<Vec<_>>().join(", ");
+        let step = self.step_seconds;
+        let period = format!("toUInt32(intDiv(toUInt32(time), {step}) * {step}) AS period");
+        let rank = match self.rank {
+            Rank::Own => "sum_self_ns",
+            Rank::Total => "sum_total_ns",
+            Rank::Wall => "sum_wall_ns",
+            Rank::Calls => "sum_calls",
+            Rank::P50 => "percentiles[1]",
+            Rank::P99 => "percentiles[2]",
+        };
+        let (first, each) =
+            if self.by.contains(&Dimension::Time) { ("period, ", " BY period") } else { ("", "") };
+        format!(
+            "SELECT {selected}, toUInt32(uniqExact(host)) AS hosts,
+  toFloat64(sum(self_cpu_ns)) AS sum_self_ns, toFloat64(sum(total_cpu_ns)) AS sum_total_ns,
+  toFloat64(sum(timed)) AS sum_timed, sum(calls) AS sum_calls, sum(wall_sum_ns) AS sum_wall_ns,
+  toFloat64(sum(slowed)) AS sum_slowed, toFloat64(sum(unfinished)) AS sum_unfinished,
+  toFloat64(max(wall_max_ns)) AS max_ns, sum(alloc_sum_bytes) / sum(alloc_calls) AS mean_alloc_bytes,
+  arrayMap(ns -> toFloat64(ns), {PERCENTILES}) AS percentiles
+{source} AND {hosts} AND {methods}
+GROUP BY {keys}
+ORDER BY {first}{rank} DESC, sum_wall_ns DESC, {keys}
+LIMIT {limit}{each}",
+            selected = keys.replace("period", &period),
+            source = self.source("methods"),
+            hosts = fits_any("host", &self.hosts),
+            methods = fits_any("method", &self.methods),
+            limit = self.limit,
+        )
+    }
+
+    /// A host is compared with all hosts of its service, whichever of them the user asks about.
+    pub(super) fn outliers_sql(&self) -> String {
+        format!(
+            "SELECT service, method, descriptor, host, statistic, value_ns, typical_ns, timed, hosts
+FROM (
+  SELECT service, method, descriptor, statistic, names, figures, counts, hosts, typical_ns,
+    arrayReduce('medianExact', arrayMap(ns -> abs(ns - typical_ns), figures)) AS deviation_ns
+  FROM (
+    SELECT service, method, descriptor, statistic, groupArray(host) AS names,
+      groupArray(toFloat64(figure)) AS figures, groupArray(sum_timed) AS counts,
+      toUInt32(count()) AS hosts, toFloat64(medianExact(figure)) AS typical_ns
+    FROM (
+      SELECT service, method, descriptor, host, toFloat64(sum(timed)) AS sum_timed,
+        {PERCENTILES} AS percentiles
+      {source} AND {methods} AND timed > 0
+      GROUP BY service, method, descriptor, host
+    )
+    ARRAY JOIN percentiles AS figure, ['p50', 'p99'] AS statistic,
+      [{MIN_TIMED_FOR_P50}, {MIN_TIMED_FOR_P99}] AS min_timed
+    WHERE sum_timed >= min_timed
+    GROUP BY service, method, descriptor, statistic
+    HAVING hosts >= {MIN_HOSTS_COMPARED}
+  )
+)
+ARRAY JOIN names AS host, figures AS value_ns, counts AS timed
+WHERE value_ns >= {ratio} * greatest(typical_ns, {RESOLUTION_NS})
+  AND value_ns - typical_ns >= greatest({OUTLIER_DEVIATIONS} * deviation_ns, {RESOLUTION_NS})
+  AND {hosts}
+ORDER BY statistic, value_ns / greatest(typical_ns, {RESOLUTION_NS}) DESC, service, method, host
+LIMIT 1 BY service, method, descriptor, host
+LIMIT {limit}",
+            source = self.source("methods").replace('\n', " "),
+            methods = fits_any("method", &self.methods),
+            hosts = fits_any("host", &self.hosts),
+            ratio = self.outlier_ratio,
+            limit = self.limit,
+        )
+    }
+}

@@ -1,0 +1,286 @@
+//! Turns a recording into rows, and sends them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
+
+use super::client::Client;
+use super::schema::{INVOCATIONS, JVMS, Layout, METHODS, SAMPLES, STACKS};
+use super::summary::{Summaries, owner};
+use super::wire::{Encoded, Insert, Value};
+use crate::recording::{Call, Exit, Flags, JvmId, MethodId, StackId, Trace};
+
+const MINUTE_SECONDS: u32 = 60;
+const DAY_SECONDS: u32 = 86_400;
+
+/// Call paths are most of the bytes, and repeat from one recording to the next, so the shipper
+/// remembers those that the server has. It forgets now and then, in case the tables were emptied.
+const MAX_KNOWN_STACKS: usize = 200_000;
+const STACK_MEMORY: Duration = Duration::from_secs(3600);
+
+pub struct Shipper {
+    client: Client,
+    /// By day and hash.
+    known_stacks: FxHashSet<(u32, u64)>,
+    known_since: Instant,
+}
+
+impl Shipper {
+    pub fn new(client: Client) -> Self {
+        Self { client, known_stacks: FxHashSet::default(), known_since: Instant::now() }
+    }
+
+    /// Whether the server is there, with tables that this version can write.
+    pub fn check(&mut self) -> Result<()> {
+        Layout::require(&self.client).map(drop).inspect_err(|_| self.known_stacks.clear())
+    }
+
+    /// Sends a trace of one file, and returns the bytes that took. After an error, any part of it
+    /// may have arrived.
+    pub fn ship(&mut self, trace: &Trace) -> Result<u64> {
+        ensure!(trace.headers.len() == 1, "recordings are shipped one at a time");
+        if self.known_since.elapsed() > STACK_MEMORY {
+            self.known_stacks.clear();
+            self.known_since = Instant::now();
+        }
+        let mut shipment = Shipment::new(&self.client, trace);
+        let bytes = shipment.invocations()?
+            + shipment.samples()?
+            + shipment.stacks(&self.known_stacks)?
+            + shipment.jvms()?
+            + shipment.methods()?;
+        let room = MAX_KNOWN_STACKS - self.known_stacks.len();
+        let used = shipment.used_stacks.iter().take(room);
+        self.known_stacks.extend(used.map(|(day, id)| (*day, shipment.stack_hashes[id.index()])));
+        Ok(bytes)
+    }
+}
+
+/// One recording on its way. Each method sends one table and returns the bytes that it took.
+struct Shipment<'a> {
+    client: &'a Client,
+    trace: &'a Trace,
+    /// By JVM: the columns that say where a row is from.
+    origins: Vec<Encoded>,
+    stack_hashes: Vec<u64>,
+    used_stacks: FxHashSet<(u32, StackId)>,
+    summaries: Summaries,
+}
+
+impl<'a> Shipment<'a> {
+    fn new(client: &'a Client, trace: &'a Trace) -> Self {
+        let header = &trace.headers[0];
+        let recording = hash(&[&header.run, &header.start_ns, &header.start_unix_ns]);
+        let origins = trace.jvms.iter().zip(0u32..).map(|(jvm, index)| {
+            let labels = [&header.host, &jvm.service, &jvm.container, &jvm.jdk];
+            let [host, service, container, jdk] = labels.map(String::as_str);
+            Encoded::new(&[&host, &service, &container, &jdk, &jvm.pid, &recording, &index])
+        });
+        Self {
+            client,
+            trace,
+            origins: origins.collect(),
+            stack_hashes: stack_hashes(trace),
+            used_stacks: FxHashSet::default(),
+            summaries: Summaries::default(),
+        }
+    }
+
+    fn unix_ns(&self, time_ns: u64) -> u64 {
+        let header = &self.trace.headers[0];
+        time_ns.wrapping_sub(header.start_ns).wrapping_add(header.start_unix_ns)
+    }
+
+    fn unix_seconds(&self, time_ns: u64) -> u32 {
+        (self.unix_ns(time_ns) / 1_000_000_000) as u32
+    }
+
+    fn use_stack(&mut self, time: u32, stack: StackId) -> u64 {
+        if stack != StackId::EMPTY {
+            self.used_stacks.insert((time - time % DAY_SECONDS, stack));
+        }
+        self.stack_hashes[stack.index()]
+    }
+
+    fn invocations(&mut self) -> Result<u64> {
+        let trace = self.trace;
+        let mut insert = Insert::new(self.client, &INVOCATIONS);
+        let counter_names: Vec<_> = trace.counters.iter().map(String::as_str).collect();
+        let (mut ordinal, mut outcome) = (0u32, Ok(()));
+        trace.for_each_call(|call| {
+            if outcome.is_ok() {
+                outcome = self.invocation(&mut insert, ordinal, call, &counter_names);
+                ordinal += 1;
+            }
+        })?;
+        outcome?;
+        insert.finish()
+    }
+
+    fn invocation(
+        &mut self,
+        insert: &mut Insert<'_>,
+        ordinal: u32,
+        call: Call<'_>,
+        counter_names: &[&str],
+    ) -> Result<()> {
+        let invocation = call.invocation;
+        let time = self.unix_seconds(invocation.end_ns);
+        self.summaries.add_call(time - time % MINUTE_SECONDS, call);
+        let stack = self.use_stack(time, invocation.stack);
+        let thread = self.trace.thread(invocation.thread);
+        let method = self.trace.method(invocation.method);
+        let exit = match invocation.exit {
+            Exit::Return => "return",
+            Exit::Exception => "exception",
+            Exit::Unfinished => "unfinished",
+        };
+        insert.row(&[
+            &time,
+            &self.origins[call.jvm.index()],
+            &ordinal,
+            &thread.tid,
+            &thread.name.as_str(),
+            &method.name.as_str(),
+            &method.descriptor.as_str(),
+            &invocation.tier.name(),
+            &self.unix_ns(invocation.start_ns),
+            &invocation.wall_ns,
+            &invocation.cpu_ns,
+            &invocation.alloc_bytes.and_then(|bytes| i64::try_from(bytes).ok()).unwrap_or(-1),
+            &call.gc_pause_ns,
+            &counter_names,
+            &invocation.counters.as_slice(),
+            &call.weight,
+            &call.window.id,
+            &exit,
+            &u8::from(invocation.flags.intersects(Flags::SLOWED)),
+            &stack,
+        ])
+    }
+
+    fn samples(&mut self) -> Result<u64> {
+        let trace = self.trace;
+        let mut insert = Insert::new(self.client, &SAMPLES);
+        let period_ns = trace.headers[0].sample_period_ns;
+        for sample in &trace.samples {
+            let time = self.unix_seconds(sample.time_ns);
+            let thread = trace.thread(sample.thread);
+            let minute = time - time % MINUTE_SECONDS;
+            self.summaries.add_sample(minute, thread.jvm, sample.stack, period_ns);
+            let stack = self.use_stack(time, sample.stack);
+            insert.row(&[
+                &time,
+                &self.origins[thread.jvm.index()],
+                &self.unix_ns(sample.time_ns),
+                &thread.tid,
+                &thread.name.as_str(),
+                &names(trace, owner(trace, sample.stack)).0,
+                &period_ns,
+                &stack,
+            ])?;
+        }
+        insert.finish()
+    }
+
+    fn stacks(&self, known: &FxHashSet<(u32, u64)>) -> Result<u64> {
+        let mut insert = Insert::new(self.client, &STACKS);
+        let host = self.trace.headers[0].host.as_str();
+        let mut stacks: Vec<_> = self.used_stacks.iter().copied().collect();
+        // Paths with close ids share most of their frames, and so compress well.
+        stacks.sort_unstable();
+        for (day, stack) in stacks {
+            let hash = self.stack_hashes[stack.index()];
+            if !known.contains(&(day, hash)) {
+                let frames = self.trace.frames_root_first(stack).into_iter();
+                let (methods, lines): (Vec<_>, Vec<_>) = frames
+                    .map(|frame| (self.trace.method(frame.method).name.as_str(), frame.line))
+                    .unzip();
+                insert.row(&[&day, &host, &hash, &methods.as_slice(), &lines.as_slice()])?;
+            }
+        }
+        insert.finish()
+    }
+
+    fn jvms(&self) -> Result<u64> {
+        let mut insert = Insert::new(self.client, &JVMS);
+        for (jvm, id) in self.trace.jvms.iter().zip((0..).map(JvmId)) {
+            let [mut traced_ns, mut spent_ns, mut basis_ns] = [0u64; 3];
+            for overhead in self.trace.overheads.iter().filter(|overhead| overhead.jvm == id) {
+                traced_ns = traced_ns.saturating_add(overhead.interval_ns);
+                spent_ns = spent_ns.saturating_add(overhead.spent_ns());
+                basis_ns = basis_ns.saturating_add(overhead.basis_ns());
+            }
+            let mut losses = BTreeMap::<&str, u64>::new();
+            // The host's own losses go with its first JVM, so that they are counted once.
+            for loss in self.trace.losses.iter().filter(|loss| loss.jvm.unwrap_or_default() == id) {
+                let count = losses.entry(&loss.reason).or_default();
+                *count = count.saturating_add(loss.count);
+            }
+            let (reasons, counts): (Vec<_>, Vec<_>) = losses.into_iter().unzip();
+            insert.row(&[
+                &self.unix_seconds(self.trace.start_ns),
+                &self.origins[id.index()],
+                &jvm.main_class.as_str(),
+                &jvm.user.as_str(),
+                &traced_ns,
+                &spent_ns,
+                &basis_ns,
+                &reasons.as_slice(),
+                &counts.as_slice(),
+            ])?;
+        }
+        insert.finish()
+    }
+
+    fn methods(&mut self) -> Result<u64> {
+        let mut insert = Insert::new(self.client, &METHODS);
+        for (key, summary) in std::mem::take(&mut self.summaries).finish(self.trace) {
+            let (method, descriptor) = names(self.trace, key.method);
+            let (bucket_ns, bucket_calls): (Vec<_>, Vec<_>) = summary.buckets.into_iter().unzip();
+            insert.row(&[
+                &key.minute,
+                &self.origins[key.jvm.index()],
+                &method,
+                &descriptor,
+                &summary.self_cpu_ns,
+                &summary.total_cpu_ns,
+                &summary.timed,
+                &summary.slowed,
+                &summary.unfinished,
+                &summary.calls,
+                &summary.wall_sum_ns,
+                &summary.wall_max_ns,
+                &summary.alloc_calls,
+                &summary.alloc_sum_bytes,
+                &bucket_ns.as_slice(),
+                &bucket_calls.as_slice(),
+            ])?;
+        }
+        insert.finish()
+    }
+}
+
+/// A method's name and descriptor.
+fn names(trace: &Trace, method: Option<MethodId>) -> (&str, &str) {
+    let method = method.map(|id| trace.method(id));
+    method.map_or(("[no stack]", ""), |method| (&method.name, &method.descriptor))
+}
+
+/// For each call path, a number that is the same on every host. The empty path has 0.
+fn stack_hashes(trace: &Trace) -> Vec<u64> {
+    let mut hashes = vec![0];
+    for frame in (1..).map_while(|id| trace.frame(StackId(id))) {
+        let name = trace.method(frame.method).name.as_str();
+        hashes.push(hash(&[&hashes[frame.parent.index()], &name, &frame.line]));
+    }
+    hashes
+}
+
+fn hash(values: &[&dyn Value]) -> u64 {
+    let mut bytes = Vec::with_capacity(256);
+    values.iter().for_each(|value| value.encode(&mut bytes));
+    cityhash_rs::cityhash_102_128(&bytes) as u64
+}
