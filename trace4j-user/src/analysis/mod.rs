@@ -3,13 +3,16 @@
 //! Everything here computes and nothing prints. It knows only [`crate::recording::Trace`].
 
 mod distribution;
+pub mod explain;
 mod metric;
 mod names;
 mod paths;
+pub mod phases;
 mod profile;
 pub mod report;
 mod shape;
 pub mod synthetic;
+mod timeline;
 mod view;
 mod waiting;
 

@@ -1,12 +1,14 @@
 //! The command line: one module for each command.
 
 mod doctor;
+mod explain;
 mod export;
 mod fleet;
 pub mod input;
 mod manual;
 mod output;
 pub mod page;
+mod phases;
 mod report;
 
 use std::io;
@@ -28,6 +30,10 @@ pub struct Cli {
 enum Command {
     /// Show which methods take the time, and how their calls vary
     Report(report::Args),
+    /// Say how a method's slow calls differ from its typical ones
+    Explain(explain::Args),
+    /// Find the methods that make up the run's phases
+    Phases(phases::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
     /// Keep the recordings of many hosts in ClickHouse, and report on them all
@@ -46,6 +52,8 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Report(args) => report::run(args),
+            Self::Explain(args) => explain::run(args),
+            Self::Phases(args) => phases::run(args),
             Self::Export(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),

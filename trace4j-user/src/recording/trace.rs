@@ -193,7 +193,8 @@ impl Trace {
         window.invocations.iter().zip(weights).map(call).collect()
     }
 
-    fn paused_ns(&self, jvm: JvmId, from_ns: u64, to_ns: u64) -> u64 {
+    /// How much of a stretch of time the JVM spent in GC pauses.
+    pub fn paused_ns(&self, jvm: JvmId, from_ns: u64, to_ns: u64) -> u64 {
         let end_ns = |pause: &GcPause| pause.start_ns.saturating_add(pause.duration_ns);
         let pauses = &self.pauses_of_jvm[jvm.index()];
         pauses[pauses.partition_point(|pause| end_ns(pause) <= from_ns)..]

@@ -1,0 +1,242 @@
+//! How a method's slow calls differ from its typical ones.
+
+mod associations;
+mod code;
+mod evidence;
+mod parts;
+
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use self::evidence::{ALL, Evidence, SLOW, TYPICAL};
+use super::paths::Site;
+use super::profile::{Profile, most_first, ratio};
+use super::shape::two_modes;
+use super::{Distribution, Metric, Summary, View, find_methods, parameters, short_name};
+use crate::recording::{Exit, MethodId};
+use crate::text::percent;
+
+/// The costliest share of the calls that counts as slow, where they do not fall into two modes.
+const SLOW_SHARE: f64 = 0.1;
+
+/// Slow calls that cost less than this many typical ones need no explanation.
+const MIN_CONTRAST: f64 = 1.1;
+
+/// What explains less of the difference than this is not listed.
+const MIN_EXPLAINED: f64 = 0.03;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub method: String,
+    pub descriptor: String,
+    /// The other timed methods that the name matched.
+    pub also_matched: Vec<String>,
+    pub metric: String,
+    pub unit: &'static str,
+    pub summary: Summary,
+    pub all: Group,
+    pub unfinished: u64,
+    /// Timed calls that measuring may have lengthened.
+    pub slowed: u64,
+    /// `None` if the calls are too few or too much alike.
+    pub contrast: Option<Contrast>,
+    /// Where the cost of a mean call goes, most first.
+    pub breakdown: Vec<Factor>,
+}
+
+/// Some of a method's finished calls. The means are weighted.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Group {
+    pub invocations: u64,
+    pub estimated_calls: f64,
+    pub mean: f64,
+    pub mean_wall_ns: f64,
+    pub mean_cpu_ns: f64,
+    pub mean_alloc_bytes: Option<f64>,
+    /// The clock samples that fell inside them.
+    pub samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Contrast {
+    pub two_modes: bool,
+    /// Calls that cost this much or more are slow.
+    pub slow_from: f64,
+    pub typical: Group,
+    pub slow: Group,
+    /// Where the difference goes, most first. These do not overlap.
+    pub causes: Vec<Factor>,
+    pub unexplained: f64,
+    /// What else sets the slow calls apart, most first. These overlap the causes and each other.
+    pub associations: Vec<Factor>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Factor {
+    pub kind: FactorKind,
+    /// How much it accounts for in one call, in the explanation's unit.
+    pub amount: f64,
+    /// The same, as a share of the difference or of the mean call.
+    pub share: f64,
+    pub headline: String,
+    pub evidence: String,
+    /// Root first.
+    pub path: Vec<Site>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FactorKind {
+    /// A timed callee.
+    Callee,
+    /// Code that samples found running.
+    Code,
+    Blocked,
+    Preempted,
+    GcPause,
+    /// Time on or off the CPU about which nothing more is known.
+    OnCpu,
+    OffCpu,
+    Tier,
+    Caller,
+    Thread,
+    Exception,
+    Allocation,
+    Counter,
+    /// Measuring may have lengthened the calls.
+    Probe,
+}
+
+/// Which values are typical and which are slow.
+#[derive(Clone, Copy)]
+struct Split {
+    typical: (f64, f64),
+    slow_from: f64,
+    two_modes: bool,
+}
+
+impl Split {
+    fn new(values: &Distribution, metric: Metric, slow_share: Option<f64>) -> Self {
+        if let Some(modes) = two_modes(values, metric.floor()).filter(|_| slow_share.is_none()) {
+            return Self {
+                typical: (0.0, modes.boundary),
+                slow_from: modes.boundary,
+                two_modes: true,
+            };
+        }
+        let fast_share = 1.0 - slow_share.unwrap_or(SLOW_SHARE);
+        let [low, high, fast] =
+            values.quantiles([fast_share.min(0.25), fast_share.min(0.75), fast_share]);
+        // Bucketed quantiles are approximate, and the quartiles of steady calls lie close together.
+        let typical = (low * 0.99, high * 1.01);
+        // Where one heavy call holds the whole tail, it is the slow one.
+        let max = values.summary().max;
+        Self { typical, slow_from: (fast + 1.0).min(max).max(high + 1.0), two_modes: false }
+    }
+
+    fn group_of(&self, value: f64) -> Option<usize> {
+        match value >= self.slow_from {
+            true => Some(SLOW),
+            false => (self.typical.0..=self.typical.1).contains(&value).then_some(TYPICAL),
+        }
+    }
+}
+
+impl Explanation {
+    /// Of the methods that `pattern` names, explains the one that costs most.
+    pub fn new(
+        view: &View,
+        pattern: &str,
+        metric: Metric,
+        slow_share: Option<f64>,
+    ) -> Result<Self> {
+        let (trace, matched) = (&view.trace, find_methods(&view.trace, pattern)?);
+        let mut values: FxHashMap<_, _> =
+            matched.iter().map(|id| (*id, Distribution::default())).collect();
+        view.for_each_call(|call| {
+            if let Some(values) = values.get_mut(&call.invocation.method)
+                && let Some(value) = metric.of(call.invocation)
+                && call.invocation.exit != Exit::Unfinished
+            {
+                values.add(value, call.weight);
+            }
+        })?;
+        values.retain(|_, values| !values.is_empty());
+        let ranked = most_first(values.iter().map(|(id, values)| (*id, values.moments().total())));
+        let Some(&(id, _)) = ranked.first() else { bail!(why_untimed(view, &matched, metric)) };
+        let split = Split::new(&values[&id], metric, slow_share);
+        let evidence = Evidence::gather(view, id, metric, split)?;
+        let signature = |(id, _): &(MethodId, f64)| {
+            format!("{}{}", trace.method(*id).name, trace.method(*id).descriptor)
+        };
+        Ok(Self {
+            method: trace.method(id).name.clone(),
+            descriptor: trace.method(id).descriptor.clone(),
+            also_matched: ranked[1..].iter().map(signature).collect(),
+            metric: metric.name(trace).into(),
+            unit: metric.unit(),
+            summary: values[&id].summary(),
+            all: evidence.group(ALL),
+            unfinished: evidence.unfinished,
+            slowed: evidence.slowed,
+            contrast: Contrast::new(&evidence, split),
+            breakdown: ranked_factors(parts::parts(&evidence, ALL, None), evidence.group(ALL).mean),
+        })
+    }
+
+    /// The method's name with its parameters.
+    pub fn signature(&self) -> String {
+        format!("{}{}", self.method, parameters(&self.descriptor))
+    }
+}
+
+impl Contrast {
+    fn new(evidence: &Evidence<'_>, split: Split) -> Option<Self> {
+        let (typical, slow) = (evidence.group(TYPICAL), evidence.group(SLOW));
+        let gap = slow.mean - typical.mean;
+        let differs = slow.mean >= MIN_CONTRAST * typical.mean && gap >= evidence.metric.floor();
+        (typical.invocations > 0 && differs).then(|| {
+            let causes = ranked_factors(parts::parts(evidence, SLOW, Some(TYPICAL)), gap);
+            let unexplained = (gap - causes.iter().map(|it| it.amount).sum::<f64>()).max(0.0);
+            let associations = ranked_factors(associations::associations(evidence), gap);
+            let Split { two_modes, slow_from, .. } = split;
+            Self { two_modes, slow_from, typical, slow, causes, unexplained, associations }
+        })
+    }
+}
+
+impl Factor {
+    fn new(kind: FactorKind, amount: f64, headline: String, evidence: String) -> Self {
+        Self { kind, amount, share: 0.0, headline, evidence, path: Vec::new() }
+    }
+}
+
+fn ranked_factors(mut factors: Vec<Factor>, whole: f64) -> Vec<Factor> {
+    factors.iter_mut().for_each(|factor| factor.share = ratio(factor.amount, whole));
+    factors.retain(|factor| factor.share >= MIN_EXPLAINED);
+    factors.sort_by(|a, b| b.amount.total_cmp(&a.amount).then_with(|| a.headline.cmp(&b.headline)));
+    factors
+}
+
+fn why_untimed(view: &View, matched: &[MethodId], metric: Metric) -> String {
+    let (trace, profile) = (&view.trace, Profile::new(view));
+    let id = most_first(matched.iter().map(|id| (*id, profile.of(*id).total_ns)))[0].0;
+    let (name, sampled) = (&trace.method(id).name, profile.of(id));
+    let share = percent(profile.share(sampled.total_ns));
+    match profile.hosts().get(&id).and_then(|hosts| hosts.first()) {
+        Some((host, _)) if sampled.inlined_ns > sampled.total_ns / 2.0 => format!(
+            "{name} has no calls of its own: it is inlined into {}, so explain that. Samples give it \
+             {share} of the CPU time",
+            short_name(&trace.method(*host).name)
+        ),
+        _ => format!(
+            "the {} of no whole call of {name} was measured, and samples give it {share} of the CPU \
+             time. To time its calls, record with --method",
+            metric.noun(trace)
+        ),
+    }
+}

@@ -1,0 +1,183 @@
+//! `trace4j explain`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::input::{Filters, MetricChoice};
+use super::page::{Page, Tone, print_json};
+use crate::analysis::explain::{Contrast, Explanation, Factor, Group};
+use crate::analysis::{Metric, ratio};
+use crate::text::{bytes, count, duration, parse_percent, percent};
+
+const MAX_FACTORS: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Recordings, or folders of them, read as one
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// The method, with or without its package
+    #[arg(value_name = "METHOD")]
+    target: String,
+
+    #[command(flatten)]
+    metric: MetricChoice,
+
+    /// The costliest share of calls that counts as slow [default: the slower of two modes, or 10%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_slow_share)]
+    slowest: Option<f64>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    filters: Filters,
+}
+
+fn parse_slow_share(text: &str) -> Result<f64, String> {
+    let share = Some(parse_percent(text)?).filter(|share| *share > 0.0 && *share <= 0.5);
+    share.ok_or_else(|| "it must be above 0% and at most 50%".into())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let view = args.filters.load(&args.files)?;
+    let metric = args.metric.resolve(&view)?;
+    let explanation = Explanation::new(&view, &args.target, metric, args.slowest)?;
+    if args.json {
+        print_json(&explanation)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (mut page, noun) = (Page::for_stdout(), metric.noun(&view.trace));
+    summary(&mut page, &explanation, metric);
+    page.blank();
+    match &explanation.contrast {
+        Some(found) => contrast(&mut page, &explanation, found, metric, noun),
+        None if explanation.all.invocations < 5 => {
+            page.say(
+                "",
+                Tone::Plain,
+                "Too few calls were timed to tell slow ones from typical ones.",
+            );
+        }
+        None => page.say(
+            "",
+            Tone::Plain,
+            "Its calls are alike: the slow ones cost barely more than the typical ones.",
+        ),
+    }
+    if !explanation.breakdown.is_empty() {
+        let title = format!("Where the {} of a mean call go", metric.format(explanation.all.mean));
+        page.heading(&title, "");
+        factors(&mut page, &explanation.breakdown, metric);
+    }
+    page.print()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn summary(page: &mut Page, explanation: &Explanation, metric: Metric) {
+    let (all, summary) = (&explanation.all, &explanation.summary);
+    let estimate = if all.mean_wall_ns < Metric::Wall.floor() { "at least" } else { "about" };
+    let calls =
+        format!("{} calls timed, of {estimate} {}", all.invocations, count(all.estimated_calls));
+    page.heading(&explanation.signature(), &calls);
+    let [mean, p50, p99, max] =
+        [summary.mean, summary.p50, summary.p99, summary.max].map(|it| metric.show(it));
+    let figures = format!("mean {mean}, p50 {p50}, p99 {p99}, max {max}, CoV {:.2}", summary.cov);
+    page.say("", Tone::Plain, &format!("{}: {figures}", explanation.metric));
+    page.say("", Tone::Plain, &format!("A mean call {}.", describe(all)));
+    if explanation.unfinished > 0 {
+        page.say(
+            "",
+            Tone::Faint,
+            &format!("Unfinished calls are left out: {}.", explanation.unfinished),
+        );
+    }
+    if explanation.slowed > 0 {
+        page.say(
+            "",
+            Tone::Faint,
+            &format!("Watching may have slowed {} of the calls.", explanation.slowed),
+        );
+    }
+    if let [first, rest @ ..] = &explanation.also_matched[..] {
+        let more =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        page.say(
+            "",
+            Tone::Faint,
+            &format!("The name also matches {first}{more}; this one costs most."),
+        );
+    }
+}
+
+fn describe(group: &Group) -> String {
+    let alloc = group.mean_alloc_bytes.map(|mean| format!(", and allocates {}", bytes(mean)));
+    let (wall, cpu) = (Metric::Wall.show(group.mean_wall_ns), duration(group.mean_cpu_ns));
+    match group.mean_wall_ns < Metric::Wall.floor() {
+        true => format!("takes {wall}{}", alloc.unwrap_or_default()),
+        false => format!("takes {wall}, {cpu} of it on the CPU{}", alloc.unwrap_or_default()),
+    }
+}
+
+fn contrast(
+    page: &mut Page,
+    explanation: &Explanation,
+    found: &Contrast,
+    metric: Metric,
+    noun: &str,
+) {
+    let Contrast { typical, slow, .. } = found;
+    let share = percent(ratio(slow.estimated_calls, explanation.all.estimated_calls));
+    let from = metric.show(found.slow_from);
+    let rule = match found.two_modes {
+        true => {
+            format!("Its calls fall into two modes, and {share} are in the slow one, above {from}.")
+        }
+        false => format!("The slow calls are the costliest {share}, from {from} up."),
+    };
+    page.say("", Tone::Plain, &rule);
+    for (name, group) in [("typical", typical), ("slow", slow)] {
+        let words = format!("A {name} call {} ({} timed).", describe(group), group.invocations);
+        page.say("  ", Tone::Plain, &words);
+    }
+    let gap = slow.mean - typical.mean;
+    page.heading(&format!("Where the extra {} of a slow call go", metric.format(gap)), "");
+    factors(page, &found.causes, metric);
+    if found.causes.is_empty() {
+        let advice = format!(
+            "No timed callee accounts for the {noun}. record --depth 2 times more of them."
+        );
+        page.say("  ", Tone::Plain, &advice);
+    } else if found.unexplained > 0.1 * gap {
+        page.say(
+            &lead(metric, found.unexplained, found.unexplained / gap),
+            Tone::Faint,
+            "in smaller parts",
+        );
+    }
+    if !found.associations.is_empty() {
+        page.heading(
+            "What slow calls have in common",
+            "each with the difference that goes with it; these overlap",
+        );
+        factors(page, &found.associations, metric);
+    }
+}
+
+fn lead(metric: Metric, amount: f64, share: f64) -> String {
+    format!("  {:>8} {:>4.0}%  ", metric.format(amount), share * 100.0)
+}
+
+fn factors(page: &mut Page, factors: &[Factor], metric: Metric) {
+    for factor in factors.iter().take(MAX_FACTORS) {
+        let lead = lead(metric, factor.amount, factor.share);
+        page.say(&lead, Tone::Plain, &factor.headline);
+        if !factor.evidence.is_empty() {
+            page.say(&" ".repeat(lead.chars().count()), Tone::Faint, &factor.evidence);
+        }
+    }
+}
