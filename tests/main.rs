@@ -19,6 +19,7 @@ mod pairing;
 mod paths;
 mod programs;
 mod undisturbed;
+mod viewer;
 mod weights;
 mod windows;
 mod workloads;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let mut trials: Vec<Trial> = Vec::new();
     trials.extend(doctor::trials());
     trials.extend(programs::trials());
+    trials.extend(viewer::trials());
     trials.extend(kernel::trials());
     trials.extend(command_line::trials());
     trials.extend(accuracy::trials());

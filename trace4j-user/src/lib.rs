@@ -12,3 +12,4 @@ pub mod hotspot;
 pub mod naming;
 pub mod recording;
 pub mod text;
+pub mod view;

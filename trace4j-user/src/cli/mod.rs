@@ -10,6 +10,7 @@ mod output;
 pub mod page;
 mod phases;
 mod report;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ enum Command {
     Explain(explain::Args),
     /// Find the methods that make up the run's phases
     Phases(phases::Args),
+    /// Write one HTML page to explore recordings in a browser, offline
+    View(view::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
     /// Keep the recordings of many hosts in ClickHouse, and report on them all
@@ -54,6 +57,7 @@ impl Command {
             Self::Report(args) => report::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Phases(args) => phases::run(args),
+            Self::View(args) => view::run(args),
             Self::Export(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),

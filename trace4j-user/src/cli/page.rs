@@ -177,6 +177,10 @@ impl Page {
         self.text.push('\n');
     }
 
+    pub fn into_plain_text(self) -> String {
+        console::strip_ansi_codes(&self.text).into()
+    }
+
     pub fn print(self) -> Result<()> {
         Ok(io::stdout().lock().write_all(self.text.as_bytes())?)
     }

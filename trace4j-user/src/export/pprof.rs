@@ -61,6 +61,8 @@ struct Label {
     key: u64,
     #[prost(uint64, tag = "2")]
     text: u64,
+    #[prost(uint32, tag = "3")]
+    number: u32,
 }
 
 #[derive(Message)]
@@ -169,8 +171,12 @@ impl<'a> Builder<'a> {
     fn labels(&mut self, thread: ThreadId) -> Vec<Label> {
         let thread = self.trace.thread(thread);
         let (pid, host) = (self.trace.jvm(thread.jvm).pid, &self.trace.header(thread.jvm).host);
-        [("thread", &thread.name), ("pid", &pid.to_string()), ("host", host)]
-            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
+        [("thread", thread.name.as_str(), 0), ("pid", "", pid), ("host", host, 0)]
+            .map(|(key, text, number)| Label {
+                key: self.string(key),
+                text: self.string(text),
+                number,
+            })
             .into()
     }
 

@@ -96,6 +96,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// What the report says of the JVMs and of its own limits, as plain text.
+pub(super) fn about(view: &View, report: &Report, metric: Metric) -> String {
+    let mut sheet = Sheet { page: Page::default(), view, report, metric };
+    sheet.summary();
+    let rows = report.methods.iter().enumerate();
+    let rows = rows.filter(|(rank, row)| *rank < 20 || row.coverage.is_some());
+    limits::write(&mut sheet.page, report, &Vec::from_iter(rows.map(|(_, row)| row)));
+    sheet.page.into_plain_text()
+}
+
 struct Sheet<'a> {
     page: Page,
     view: &'a View,

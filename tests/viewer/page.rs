@@ -1,0 +1,61 @@
+//! The page in headless Chromium. `trace4j-user/page/test/page.js` has the scenarios.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+use trace4j::analysis::synthetic::Synthetic;
+
+use super::shop::shop;
+use super::{Saved, browser_script};
+use crate::support::{Suite, run};
+
+pub fn trials() -> Vec<Trial> {
+    let mut suite = Suite::new("view");
+    suite.test("has_the_figures_of_the_report", has_the_figures_of_the_report);
+    for scenario in ["leads_from_a_method_to_one_call", "keeps_names_as_text"] {
+        suite.test(scenario, move || play(scenario, shop(400), ""));
+    }
+    suite.test("opens_an_empty_recording", || play("is_empty", Synthetic::new(), ""));
+    suite.test("holds_only_what_was_asked_for", || {
+        play("is_filtered", shop(400), "--jvm 4242 --from 2s --method save --metric off-cpu")
+    });
+    suite.test("takes_a_million_calls", || play("has_a_million_calls", shop(333_334), ""));
+    suite.into_trials()
+}
+
+fn play(scenario: &str, made: Synthetic, options: &str) -> Result<()> {
+    let mut node = browser_script("page.js")?;
+    let saved = Saved::new(made)?;
+    saved.output_of(&format!("view {options}"))?;
+    ensure!(!fs::read_to_string(saved.path("shop.html"))?.contains("onerror="), "a name is markup");
+    let played = run(node.arg(scenario).arg(saved.path("shop.html")))?.success()?;
+    if std::env::var_os("TRACE4J_FIGURES").is_some() {
+        print!("{}", played.stdout);
+    }
+    Ok(())
+}
+
+/// The page works its figures out anew for each choice, so each is compared.
+fn has_the_figures_of_the_report() -> Result<()> {
+    let mut node = browser_script("page.js")?;
+    let saved = Saved::new(shop(400))?;
+    saved.output_of("view")?;
+    let mut cases = Vec::new();
+    for (options, choice) in [
+        ("", json!({})),
+        ("--metric cpu", json!({ "metric": 1 })),
+        ("--metric off-cpu", json!({ "metric": 2 })),
+        ("--metric page-faults", json!({ "metric": 4 })),
+        ("--jvm 77", json!({ "jvm": 1 })),
+        ("--from 1505ms --to 3005ms", json!({ "range": [1505e6, 3005e6] })),
+    ] {
+        let report: Value =
+            serde_json::from_str(&saved.output_of(&format!("report --json {options}"))?)?;
+        cases.push(json!({ "choice": choice, "methods": report["methods"] }));
+    }
+    fs::write(saved.path("cases.json"), Value::from(cases).to_string())?;
+    node.arg("matches_reports").args(["shop.html", "cases.json"].map(|name| saved.path(name)));
+    run(&mut node)?.success().map(drop)
+}

@@ -1,0 +1,170 @@
+// The flame graph of the samples, with the root at the top.
+
+import { INLINED, STUB, TIERS, firstIndex, fullName, kindName } from "./data.js";
+import { matchesSearch, shortName } from "./data.js";
+import { byId, fill, hideTip, legendItem, showTip } from "./dom.js";
+import { coveredNs, flameRows } from "./flame-tree.js";
+import { amount, percent } from "./format.js";
+import { NONE, SCOPE, state, update, watch } from "./state.js";
+import { Surface, label } from "./surface.js";
+import { FONT, colour } from "./theme.js";
+
+/** @import { Box } from "./flame-tree.js" */
+
+const ROW_PX = 20;
+const NARROWEST_PX = 0.4;
+/** The share of a box's height that shows all its tiers, where it has several. */
+const MIX_PX = 3;
+
+/** @type {Box[][]} */
+let rows = [];
+/** The box that fills the width. @type {Box} */
+let zoomed;
+/** @type {Surface} */
+let surface;
+
+/** @param {number} kind */
+function kindColour(kind) {
+  if (kind >= STUB) return colour("frame-other");
+  const tier = TIERS[kind % INLINED].toLowerCase();
+  return colour(kind >= INLINED ? `frame-${tier}-inlined` : `frame-${tier}`);
+}
+
+/** @param {Box} box @returns {[kind: number, ns: number][]} the commonest first */
+function kindsOf(box) {
+  const kinds = box.kindNs.flatMap((ns, kind) => [/** @type {[number, number]} */ ([kind, ns])]);
+  return kinds.sort((a, b) => b[1] - a[1]);
+}
+
+/** @param {Box[]} row @param {number} ns */
+function firstEndingAfter(row, ns) {
+  return firstIndex(0, row.length, (index) => row[index].left + row[index].totalNs > ns);
+}
+
+/** @param {CanvasRenderingContext2D} pen @param {Box} box @param {number} x @param {number} y @param {number} width */
+function paintBox(pen, box, x, y, width) {
+  const kinds = kindsOf(box);
+  const kind = kinds[0]?.[0] ?? STUB;
+  const isRoot = box.method === NONE;
+  const isDimmed = box.depth < zoomed.depth || (!isRoot && !matchesSearch(box.method));
+  const inner = width > 3 ? width - 1 : width;
+  pen.globalAlpha = isDimmed ? 0.35 : 1;
+  pen.fillStyle = kindColour(kind);
+  pen.fillRect(x, y, inner, ROW_PX - 1);
+  let left = x;
+  for (const [part, ns] of kinds) {
+    pen.fillStyle = kindColour(part);
+    pen.fillRect(left, y + ROW_PX - 1 - MIX_PX, (inner * ns) / box.totalNs, MIX_PX);
+    left += (inner * ns) / box.totalNs;
+  }
+  pen.fillStyle = pen.strokeStyle = colour("text");
+  if (!isRoot && box.method === state.method)
+    pen.strokeRect(x + 0.5, y + 0.5, inner - 1, ROW_PX - 2);
+  if (width < 30) return;
+  pen.globalAlpha = isDimmed ? 0.6 : 1;
+  pen.font = kind >= INLINED && kind < STUB ? `italic ${FONT}` : FONT;
+  const name = isRoot ? `All samples: ${amount(box.totalNs, "ns")} of CPU` : shortName(box.method);
+  label(pen, name, x + 5, y + ROW_PX / 2, width - 10);
+}
+
+/** @param {CanvasRenderingContext2D} pen */
+function paint(pen) {
+  const { top, width, height } = surface;
+  const scale = width / (zoomed.totalNs || 1);
+  const last = Math.min(rows.length, (top + height) / ROW_PX);
+  for (let depth = Math.floor(top / ROW_PX); depth < last; depth++) {
+    const row = rows[depth];
+    for (let index = firstEndingAfter(row, zoomed.left); index < row.length; index++) {
+      const box = row[index];
+      if (box.left >= zoomed.left + zoomed.totalNs) break;
+      const boxWidth = Math.min(width, box.totalNs * scale);
+      const x = Math.max(0, (box.left - zoomed.left) * scale);
+      if (boxWidth >= NARROWEST_PX) paintBox(pen, box, x, depth * ROW_PX - top, boxWidth);
+    }
+  }
+}
+
+/** @param {MouseEvent} event */
+function boxAt({ offsetX, offsetY }) {
+  const row = rows[Math.floor((offsetY + surface.top) / ROW_PX)] ?? [];
+  const ns = zoomed.left + (offsetX / surface.width) * zoomed.totalNs;
+  const box = row[firstEndingAfter(row, ns)];
+  return box?.left <= ns ? box : undefined;
+}
+
+/** @param {MouseEvent} event */
+function hover(event) {
+  const box = boxAt(event);
+  surface.canvas.style.cursor = box ? "pointer" : "";
+  if (!box?.parent) return hideTip();
+  const selfNs = box.children.reduce((rest, child) => rest - child.totalNs, box.totalNs);
+  const share = (/** @type {number} */ ns) => percent(ns / rows[0][0].totalNs);
+  const kinds = kindsOf(box).map(([kind, ns]) => `${percent(ns / box.totalNs)} ${kindName(kind)}`);
+  const time = `${amount(box.totalNs, "ns")}: ${share(box.totalNs)} in all, ${share(selfNs)} itself`;
+  showTip(event, fullName(box.method), time, kinds.join(" · "));
+}
+
+/** @param {Box | null | undefined} box */
+function zoomTo(box) {
+  if (!box) return;
+  zoomed = box;
+  const y = box.depth * ROW_PX;
+  if (y < surface.top || y > surface.top + surface.height - ROW_PX) {
+    surface.scroller.scrollTop = y - surface.height / 2;
+  }
+  if (box.parent) update({ method: box.method });
+  surface.redraw();
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  const siblings = zoomed.parent?.children ?? [];
+  const targets = new Map([
+    ["ArrowUp", zoomed.parent],
+    ["ArrowDown", zoomed.children.toSorted((a, b) => b.totalNs - a.totalNs)[0]],
+    ["ArrowLeft", siblings[siblings.indexOf(zoomed) - 1]],
+    ["ArrowRight", siblings[siblings.indexOf(zoomed) + 1]],
+    ["0", rows[0][0]],
+  ]);
+  if (!targets.has(event.key)) return;
+  event.preventDefault();
+  zoomTo(targets.get(event.key));
+}
+
+function describe() {
+  const [[root]] = rows;
+  const found = state.search && coveredNs(root, (box) => matchesSearch(box.method));
+  const hint = root.totalNs ? "Click a frame to zoom" : "No samples in this range";
+  fill(
+    byId("flame-hint"),
+    found === "" ? hint : `${percent(found / root.totalNs)} of all samples match`,
+  );
+}
+
+export function mountFlame() {
+  surface = new Surface(byId("flame"), paint);
+  surface.canvas.onmousemove = hover;
+  surface.canvas.onclick = (event) => zoomTo(boxAt(event));
+  surface.scroller.onkeydown = onKey;
+  const items = [
+    ["interpreted", "Interpreted"],
+    ["c1", "C1"],
+    ["c1-inlined", "Inlined by C1"],
+    ["c2", "C2"],
+    ["c2-inlined", "Inlined by C2"],
+    ["native", "Native method"],
+    ["other", "JVM and libraries"],
+  ];
+  fill(byId("flame-legend"), ...items.map(([kind, text]) => legendItem(`frame-${kind}`, text)));
+  const rebuild = () => {
+    rows = flameRows();
+    zoomed = rows[0][0];
+    surface.setContentHeight(rows.length * ROW_PX);
+  };
+  const refresh = () => {
+    describe();
+    surface.redraw();
+  };
+  watch(SCOPE, rebuild, "flame");
+  watch([...SCOPE, "search", "method", "dark"], refresh, "flame");
+}

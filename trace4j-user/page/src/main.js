@@ -1,0 +1,174 @@
+// Opens the recording, and wires up the page's top, its tabs and its keys.
+
+import { callsInBand } from "./calls.js";
+import { data, load } from "./data.js";
+import { button, byId, element, fill, hideTip } from "./dom.js";
+import { mountFlame } from "./flame.js";
+import { amount, counted } from "./format.js";
+import { mountInspector } from "./inspector.js";
+import { mountMethod } from "./method.js";
+import { mountOverview } from "./overview.js";
+import { ranking } from "./ranking.js";
+import { NONE, state, update, watch } from "./state.js";
+import { mountSummary } from "./summary.js";
+import { mountTable, stepMethod } from "./table.js";
+import { mountTheme } from "./theme.js";
+import { mountTimeline, showInTimeline } from "./timeline.js";
+
+/** @import { Tab } from "./state.js" */
+
+/** @type {{tab: Tab, label: string}[]} */
+const TABS = [
+  { tab: "method", label: "Method" },
+  { tab: "timeline", label: "Timeline" },
+  { tab: "flame", label: "Flame graph" },
+  { tab: "summary", label: "Summary" },
+];
+
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+
+/**
+ * @param {"jvm" | "metric"} key @param {string[]} labels @param {number} first the first one's value
+ */
+function mountPicker(key, labels, first) {
+  const picker = /** @type {HTMLSelectElement} */ (byId(key));
+  for (const [index, label] of labels.entries()) picker.add(new Option(label, `${first + index}`));
+  picker.onchange = () => update({ [key]: Number(picker.value), call: NONE });
+  watch([key], () => (picker.value = `${state[key]}`));
+}
+
+function mountTop() {
+  const { jvms, warnings } = data;
+  const subject = jvms.length === 1 ? jvms[0].mainClass : counted(jvms.length, "JVM");
+  const facts = [
+    amount(data.durationNs, "ns"),
+    counted(data.calls.start.length, "timed call"),
+    counted(data.samples.time.length, "sample"),
+    `${new Date(data.startUnixMs).toISOString().slice(0, 16).replace("T", " ")} UTC`,
+  ];
+  document.title = `${subject} · trace4j`;
+  fill(
+    byId("subject"),
+    element("b", "", subject),
+    element("span", "quiet", facts.join(" · ")),
+    warnings.length > 0 &&
+      button("tag warn", () => showTab("summary"), counted(warnings.length, "warning")),
+  );
+  const labels = jvms.map(({ mainClass, pid, host }) => `${mainClass} (${pid} on ${host})`);
+  mountPicker(
+    "jvm",
+    [
+      jvms.length === 1 ? `${jvms[0].pid} on ${jvms[0].host}` : "All",
+      ...(jvms.length > 1 ? labels : []),
+    ],
+    NONE,
+  );
+  mountPicker(
+    "metric",
+    data.metrics.map(({ label }) => label),
+    0,
+  );
+  search.oninput = () =>
+    update({
+      search: search.value
+        .trim()
+        .toLowerCase()
+        .replace(/::|[#/]/g, "."),
+    });
+}
+
+/** @param {Tab} tab */
+function showTab(tab) {
+  update({ tab });
+  document.getElementById(tab)?.focus();
+}
+
+function mountTabs() {
+  const buttons = TABS.map(({ tab, label }) =>
+    Object.assign(
+      button("", () => showTab(tab), label),
+      { role: "tab" },
+    ),
+  );
+  if (data.findings.length)
+    buttons[3].append(element("span", "tag warn", `${data.findings.length}`));
+  fill(byId("tabs"), ...buttons);
+  watch(["tab"], () => {
+    hideTip();
+    document
+      .querySelector("main")
+      ?.classList.toggle("canvas", ["timeline", "flame"].includes(state.tab));
+    TABS.forEach(({ tab }, index) => {
+      buttons[index].ariaSelected = `${tab === state.tab}`;
+      byId(`tab-${tab}`).hidden = tab !== state.tab;
+    });
+  });
+}
+
+/** @param {number} steps towards the cheaper calls */
+function stepCall(steps) {
+  const calls = callsInBand();
+  const at = calls.indexOf(state.call);
+  const call = calls[at === NONE ? calls.length - 1 : at - steps];
+  if (call === undefined) return;
+  if (state.tab === "timeline") showInTimeline(call);
+  else update({ call });
+}
+
+function clearSearch() {
+  search.value = "";
+  update({ search: "" });
+}
+
+function stepBack() {
+  if (byId("keys").matches(":popover-open")) byId("keys").hidePopover();
+  else if (state.call !== NONE) update({ call: NONE });
+  else if (state.band) update({ band: null });
+  else if (state.search) clearSearch();
+  else update({ range: null });
+}
+
+/** @type {Record<string, () => void>} */
+const KEYS = {
+  "/": () => search.select(),
+  "?": () => byId("keys").togglePopover(),
+  Escape: stepBack,
+  j: () => stepMethod(1),
+  k: () => stepMethod(-1),
+  n: () => stepCall(1),
+  p: () => stepCall(-1),
+  t: () => byId("theme").click(),
+  ...Object.fromEntries(TABS.map(({ tab }, index) => [index + 1, () => showTab(tab)])),
+};
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target === search) {
+    if (!["Escape", "Enter", "ArrowDown"].includes(event.key)) return;
+    if (event.key === "Escape") clearSearch();
+    else stepMethod(-Infinity);
+    byId("methods").focus();
+  } else if (Object.hasOwn(KEYS, event.key)) KEYS[event.key]();
+  else return;
+  event.preventDefault();
+}
+
+async function open() {
+  await load(byId("recording").textContent ?? "");
+  byId("recording").remove();
+  update({ metric: data.metric });
+  const leading = ranking().slice(0, 3);
+  update({ method: (leading.find((row) => row.timed) ?? leading[0])?.method ?? NONE });
+  mountTheme();
+  const parts = [mountTop, mountTabs, mountOverview, mountTable, mountMethod, mountTimeline];
+  for (const mount of [...parts, mountFlame, mountSummary, mountInspector]) mount();
+  update({});
+  addEventListener("keydown", onKey);
+  byId("status").hidden = true;
+}
+
+open().catch((error) => {
+  byId("status").textContent = `This page is damaged, or the browser is too old for it: ${error}`;
+  throw error;
+});

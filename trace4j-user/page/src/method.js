@@ -1,0 +1,141 @@
+// The tab of the chosen method.
+
+import { callsOf } from "./calls.js";
+import { DOT_COLOURS, dotColour, histogram, scatter } from "./charts.js";
+import { TIERS, data } from "./data.js";
+import { button, byId, element, figure, fill, legendItem } from "./dom.js";
+import { amount, counted, parameters, percent, splitName } from "./format.js";
+import { callPaths, costliestCalls, hotLines } from "./paths.js";
+import { plotIn } from "./plot.js";
+import { isUnresolved, perCall, rowOf } from "./ranking.js";
+import { NONE, SCOPE, state, update, watch } from "./state.js";
+import { findingCard } from "./summary.js";
+
+/** @import { Row } from "./ranking.js" */
+/** @import { Key } from "./state.js" */
+
+/** Why a method's figures need care. @param {Row} row @returns {string[]} */
+export function methodCaveats(row) {
+  const resolution = amount(data.resolutionNs, "ns");
+  const all = [
+    isUnresolved(row) &&
+      `Most calls are under ${resolution}, too short to tell from the probe's scatter.`,
+    row.slowed > 0 && `Measuring may have slowed ${counted(row.slowed, "call")}.`,
+    row.unfinished > 0 &&
+      `${counted(row.unfinished, "unfinished call")} left out of the statistics.`,
+  ];
+  return all.filter((text) => typeof text === "string");
+}
+
+/** @param {Row} row */
+function figures(row) {
+  const timed = [
+    figure("Calls", perCall(row, "calls"), "Estimated from the weights of the timed calls"),
+    figure("Timed", row.timed.toLocaleString("en")),
+    figure("Mean", perCall(row, "mean")),
+    figure("p50", perCall(row, "p50")),
+    figure("p99", perCall(row, "p99")),
+    figure("Max", perCall(row, "max")),
+    figure("CoV", perCall(row, "cov"), "The standard deviation over the mean"),
+  ];
+  return element(
+    "dl",
+    "figures",
+    figure(
+      "CPU, in all",
+      percent(row.totalShare),
+      "Its share of the application's CPU time, with its callees",
+    ),
+    figure(
+      "CPU, itself",
+      percent(row.selfShare),
+      "Its share of the application's CPU time, without its callees",
+    ),
+    ...(row.timed ? timed : []),
+  );
+}
+
+/** @param {Row} row */
+function drawHead(row) {
+  const { name, descriptor } = data.methods[row.method];
+  const { prefix, short } = splitName(name);
+  const [before, after] = [prefix, parameters(descriptor)].map((text) => element("span", "", text));
+  const findings = data.findings.filter(({ method }) => method === row.method);
+  const isWhole = state.jvm === NONE && !state.range && state.metric === data.metric;
+  const notes = methodCaveats(row).join(" ");
+  fill(
+    byId("method-head"),
+    element("h2", "", before, short, after),
+    figures(row),
+    ...(isWhole ? findings.map(findingCard) : []),
+    notes && element("p", "caveat", notes),
+  );
+}
+
+/** @param {Row} row */
+function whyUntimed(row) {
+  if (row.unfinished) return "None of its timed calls finished.";
+  if (row.inlinedNs > row.totalNs / 2)
+    return "It is mostly inlined, so it has no calls of its own to time.";
+  if (data.calls.method.includes(row.method))
+    return "No timed call matches the JVM, range and measure.";
+  return "None of its calls was timed. trace4j record --method times one by name.";
+}
+
+function drawBand() {
+  const { unit, label } = data.metrics[state.metric];
+  const limits = state.band?.map((value) => amount(Math.max(0, value), unit)).join(" to ");
+  fill(byId("histogram-title"), `Calls by ${label}`);
+  fill(
+    byId("band"),
+    limits ? button("chip", () => update({ band: null }), `${limits}  ✕`) : "Drag to pick calls",
+  );
+}
+
+/** @param {Uint32Array} calls */
+function drawLegend(calls) {
+  const used = DOT_COLOURS.map(() => false);
+  for (const call of calls) used[dotColour(call)] = true;
+  const items = DOT_COLOURS.map(
+    (name, index) => used[index] && legendItem(name, TIERS[index] ?? name),
+  );
+  fill(byId("scatter-legend"), ...items);
+}
+
+export function mountMethod() {
+  const [showHistogram, showScatter] = ["histogram", "scatter"].map((id) => plotIn(byId(id)));
+  /** @param {Key[]} keys @param {(row: Row, calls: Uint32Array) => void} draw */
+  const follow = (keys, draw) => {
+    const drawIfChosen = () =>
+      state.method !== NONE && draw(rowOf(state.method), callsOf(state.method));
+    watch([...SCOPE, "metric", "method", ...keys], drawIfChosen, "method");
+  };
+  watch(["method"], () => {
+    byId("method-body").hidden = state.method === NONE;
+    if (state.method === NONE)
+      fill(byId("method-head"), "The recording has no samples and no calls.");
+  });
+  follow([], (row, calls) => {
+    drawHead(row);
+    drawLegend(calls);
+    fill(byId("lines"), ...hotLines());
+  });
+  follow(["band", "dark"], (row, calls) => {
+    drawBand();
+    byId("charts").hidden = !calls.length;
+    byId("untimed").textContent = calls.length ? "" : whyUntimed(row);
+    showHistogram(row.timed ? histogram(calls, row) : whyUntimed(row));
+  });
+  follow(["band", "dark", "call"], (_row, calls) =>
+    showScatter(calls.length ? scatter(calls) : ""),
+  );
+  follow(["band"], (row) => {
+    fill(byId("paths"), ...callPaths(row.timed > 0));
+    fill(byId("extremes"), ...costliestCalls());
+  });
+  follow(["band", "call"], () => {
+    for (const line of byId("extremes").querySelectorAll("button")) {
+      line.ariaCurrent = `${line.dataset.call === `${state.call}`}`;
+    }
+  });
+}

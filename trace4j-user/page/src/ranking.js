@@ -1,0 +1,219 @@
+// Each method's figures for the chosen JVM, time and metric. They are those of `trace4j report`
+// (src/analysis/report), worked out again here because the reader changes the choice.
+
+import { callsOf } from "./calls.js";
+import {
+  INLINED,
+  STUB,
+  UNFINISHED,
+  data,
+  forEachSample,
+  sampledNs,
+  sampledStacks,
+} from "./data.js";
+import { amount } from "./format.js";
+import { SCOPE, derived, state } from "./state.js";
+
+export const GAIN_MEANING =
+  "its own cost, or what its slow calls cost beyond the median, whichever is more";
+
+/** @param {number} method */
+function newRow(method) {
+  const sampled = {
+    selfNs: 0,
+    totalNs: 0,
+    inlinedNs: 0,
+    recursiveNs: 0,
+    selfShare: 0,
+    totalShare: 0,
+  };
+  const counts = {
+    timed: 0,
+    calls: 0,
+    unresolved: 0,
+    unfinished: 0,
+    slowed: 0,
+    wallNs: 0,
+    offCpuNs: 0,
+  };
+  const values = { sum: 0, aboveMedian: 0, mean: 0, p50: 0, p99: 0, max: 0, cov: 0 };
+  return { method, gain: 0, ...sampled, ...counts, ...values };
+}
+
+/** @typedef {ReturnType<typeof newRow>} Row */
+
+/** @param {Row[]} rows */
+function addSamples(rows) {
+  const { parent, method, kind } = data.frames;
+  const hasJava = new Uint8Array(parent.length);
+  for (let frame = 1; frame < parent.length; frame++) {
+    hasJava[frame] = +(kind[frame] < STUB) | hasJava[parent[frame]];
+  }
+  let applicationNs = 0;
+  forEachSample((sample) => {
+    const stack = data.samples.stack[sample];
+    const { role } = data.threads[data.samples.thread[sample]];
+    if (hasJava[stack] || role === "application") applicationNs += sampledNs(sample);
+  });
+  // The last stack in which a method was seen at all, twice, and with a frame of its own.
+  const [once, twice, framed] = [0, 1, 2].map(() => new Uint32Array(rows.length));
+  sampledStacks().forEach((ns, stack) => {
+    let isInnermost = true;
+    for (let frame = stack; frame && ns; frame = parent[frame]) {
+      if (kind[frame] >= STUB) continue;
+      const row = rows[method[frame]];
+      if (isInnermost) row.selfNs += ns;
+      isInnermost = false;
+      if (once[row.method] !== stack) {
+        once[row.method] = stack;
+        row.totalNs += ns;
+        row.inlinedNs += ns;
+      } else if (twice[row.method] !== stack) {
+        twice[row.method] = stack;
+        row.recursiveNs += ns;
+      }
+      if (kind[frame] < INLINED && framed[row.method] !== stack) {
+        framed[row.method] = stack;
+        row.inlinedNs -= ns;
+      }
+    }
+  });
+  for (const row of rows) {
+    row.selfShare = row.selfNs / applicationNs || 0;
+    row.totalShare = row.totalNs / applicationNs || 0;
+  }
+}
+
+/** @param {Row} row */
+function addCalls(row) {
+  const { exit, weight, flags } = data.calls;
+  const [values, [wall, , offCpu]] = [data.values[state.metric], data.values];
+  const slowed = data.flags.slowed_io | data.flags.slowed_loop;
+  const calls = callsOf(row.method);
+  for (let at = 0; at < calls.length; at++) {
+    const call = calls[at];
+    if (exit[call] === UNFINISHED) {
+      row.unfinished++;
+      continue;
+    }
+    row.timed++;
+    row.calls += weight[call];
+    row.sum += weight[call] * values[call];
+    row.wallNs += weight[call] * wall[call];
+    row.offCpuNs += weight[call] * offCpu[call];
+    if (wall[call] < data.resolutionNs) row.unresolved += weight[call];
+    if (flags[call] & slowed) row.slowed++;
+  }
+  if (row.calls > 0) addSpread(row, calls);
+}
+
+/** @param {Row} row @param {Uint32Array} calls ascending */
+function addSpread(row, calls) {
+  const { exit, weight } = data.calls;
+  const values = data.values[state.metric];
+  const { floor } = data.metrics[state.metric];
+  // The margin keeps rounding from skipping a value that lies exactly at a quantile.
+  const whole = row.calls * (1 - 1e-9);
+  row.mean = row.sum / row.calls;
+  let [below, squares] = [0, 0];
+  for (let at = 0; at < calls.length; at++) {
+    const call = calls[at];
+    if (exit[call] === UNFINISHED || !weight[call]) continue;
+    const value = values[call];
+    if (below < 0.5 * whole) row.p50 = value;
+    if (below < 0.99 * whole) row.p99 = value;
+    row.max = value;
+    row.aboveMedian += weight[call] * Math.max(0, value - row.p50 - floor);
+    squares += weight[call] * (value - row.mean) ** 2;
+    below += weight[call];
+  }
+  row.cov = Math.sqrt(squares / row.calls) / row.mean || 0;
+}
+
+/**
+ * Takes each method's amount out of that of its nearest callers that have one.
+ * @param {Row[]} rows @param {(row: Row) => number} amountOf NaN where a method has none
+ */
+function lessCallees(rows, amountOf) {
+  const amounts = rows.map((row) => (row.timed || row.unfinished ? amountOf(row) : NaN));
+  const { parent, method, kind } = data.frames;
+  const nearest = new Int32Array(parent.length).fill(-1);
+  for (let frame = 1; frame < parent.length; frame++) {
+    const counts = kind[frame] < INLINED && amounts[method[frame]] >= 0;
+    nearest[frame] = counts ? method[frame] : nearest[parent[frame]];
+  }
+  const { exit, weight, stack } = data.calls;
+  const values = data.values[state.metric];
+  const left = Float64Array.from(amounts);
+  for (const row of rows.filter((callee) => amounts[callee.method] > 0 && callee.sum > 0)) {
+    const [calls, share] = [callsOf(row.method), amounts[row.method] / row.sum];
+    for (let at = 0; at < calls.length; at++) {
+      const call = calls[at];
+      const caller = nearest[stack[call]];
+      if (caller >= 0 && exit[call] !== UNFINISHED)
+        left[caller] -= share * weight[call] * values[call];
+    }
+  }
+  return left.map((rest) => Math.max(0, rest || 0));
+}
+
+/** @param {Row[]} rows */
+function addGains(rows) {
+  const { name } = data.metrics[state.metric];
+  const isSampled = name === "wall" || name === "cpu";
+  /** @param {Row} row */
+  const isNamed = (row) => data.named.includes(row.method);
+  /** @param {Row} row */
+  const total = (row) => (isSampled ? Math.max(row.totalNs, isNamed(row) ? row.sum : 0) : row.sum);
+  const own = isSampled
+    ? rows.map((row) => row.selfNs + (name === "wall" && isNamed(row) ? row.offCpuNs : 0))
+    : lessCallees(rows, total);
+  const excess = lessCallees(rows, (row) => {
+    if (row.timed < data.minCalls || row.recursiveNs > 0.1 * row.totalNs) return NaN;
+    return total(row) * (1 - (row.inlinedNs / row.totalNs || 0)) * (row.aboveMedian / row.sum || 0);
+  });
+  for (const row of rows) row.gain = Math.max(own[row.method], excess[row.method]);
+}
+
+const allRows = derived([...SCOPE, "metric"], () => {
+  const rows = data.methods.map((_, method) => newRow(method));
+  addSamples(rows);
+  rows.forEach(addCalls);
+  addGains(rows);
+  return rows;
+});
+
+/** The methods that were seen, the most to gain first. */
+export const ranking = derived([...SCOPE, "metric"], () =>
+  allRows()
+    .filter((row) => row.totalNs || row.timed || row.unfinished || data.named.includes(row.method))
+    .filter((row) => data.methods[row.method].listed)
+    .sort((a, b) => b.gain - a.gain || b.totalNs - a.totalNs || b.method - a.method),
+);
+
+/** @param {number} method */
+export function rowOf(method) {
+  return allRows()[method];
+}
+
+/** @param {Row} row */
+export function isUnresolved(row) {
+  return row.timed > 0 && row.unresolved >= row.calls / 2;
+}
+
+/** A value of the chosen metric. @param {number} value */
+export function measured(value) {
+  const { floor, unit } = data.metrics[state.metric];
+  return unit === "ns" && value < floor
+    ? `<${amount(floor, unit).replace(".00", "")}`
+    : amount(value, unit);
+}
+
+/** @param {Row} row @param {"calls" | "mean" | "p50" | "p99" | "max" | "cov"} key */
+export function perCall(row, key) {
+  if (!row.timed) return "";
+  const isLowerBound = row.wallNs < row.calls * data.resolutionNs;
+  if (key === "calls") return (isLowerBound ? "≥" : "") + amount(row.calls, "count");
+  if (key !== "cov") return measured(row[key]);
+  return row.timed < 2 || row.mean < data.metrics[state.metric].floor ? "–" : row.cov.toFixed(2);
+}

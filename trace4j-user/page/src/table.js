@@ -1,0 +1,142 @@
+// The table of methods.
+
+import { data, fullName, matchesSearch } from "./data.js";
+import { button, byId, element, fill, meter } from "./dom.js";
+import { amount, percent, splitName } from "./format.js";
+import { methodCaveats } from "./method.js";
+import { GAIN_MEANING, perCall, ranking } from "./ranking.js";
+import { SCOPE, derived, state, update, watch } from "./state.js";
+
+/** @import { Row } from "./ranking.js" */
+
+const ROWS_AT_FIRST = 100;
+
+/** @type {{key: keyof Row, label: string, title: string, text: (row: Row) => string}[]} */
+const COLUMNS = [
+  {
+    key: "gain",
+    label: "To gain",
+    title: GAIN_MEANING,
+    text: (row) => (row.gain ? amount(row.gain, data.metrics[state.metric].unit) : "–"),
+  },
+  {
+    key: "totalShare",
+    label: "In all",
+    title: "Its share of the application's CPU time, with its callees",
+    text: (row) => (row.totalNs ? percent(row.totalShare) : "–"),
+  },
+  {
+    key: "calls",
+    label: "Calls",
+    title: "Estimated from the timed calls",
+    text: (row) => perCall(row, "calls"),
+  },
+  { key: "p50", label: "p50", title: "The median call", text: (row) => perCall(row, "p50") },
+  {
+    key: "p99",
+    label: "p99",
+    title: "One call in a hundred costs more",
+    text: (row) => perCall(row, "p99"),
+  },
+  {
+    key: "cov",
+    label: "CoV",
+    title: "The standard deviation over the mean",
+    text: (row) => perCall(row, "cov"),
+  },
+];
+
+const listed = derived([...SCOPE, "metric", "search", "sort"], () => {
+  const key = /** @type {keyof Row} */ (state.sort);
+  const rows = ranking().filter((row) => matchesSearch(row.method));
+  return rows.sort((a, b) => b[key] - a[key]);
+});
+
+/** @type {HTMLTableSectionElement} */
+let body;
+/** @type {HTMLButtonElement} */
+let more;
+
+/** @param {Row} row */
+function line(row) {
+  const { method } = row;
+  const { prefix, short } = splitName(data.methods[method].name);
+  const notes = methodCaveats(row);
+  const findings = data.findings.filter(
+    (finding) => finding.method === method && state.metric === data.metric,
+  );
+  const name = element(
+    "td",
+    { title: [fullName(method), ...findings.map(({ headline }) => headline), ...notes].join("\n") },
+    findings.length > 0 && element("span", "mark", "●"),
+    element("bdi", "", short),
+    row.slowed > 0 && element("span", "tag warn", "slowed"),
+    row.inlinedNs > row.totalNs / 2 && element("span", "tag", "inlined"),
+    element("span", "prefix", prefix.slice(0, -1)),
+  );
+  const cells = COLUMNS.map(({ text }) => element("td", "", text(row)));
+  cells[0].prepend(meter(row.gain / ranking()[0].gain));
+  return element("tr", { onclick: () => update({ method }) }, name, ...cells);
+}
+
+/** @param {number} count */
+function growTo(count) {
+  for (const row of listed().slice(body.rows.length, count)) body.append(line(row));
+  const left = listed().length - body.rows.length;
+  more.textContent = `${left.toLocaleString("en")} more`;
+  more.hidden = left === 0;
+}
+
+function draw() {
+  const headings = COLUMNS.map(({ key, label, title }) => {
+    const ariaSort = key === state.sort ? "descending" : null;
+    return element(
+      "th",
+      { title, ariaSort },
+      button("link", () => update({ sort: key }), label),
+    );
+  });
+  body = element("tbody", "");
+  more = button("chip", () => growTo(body.rows.length * 3));
+  const head = element("thead", "", element("tr", "", element("th", "", "Method"), ...headings));
+  const none = !listed().length && element("p", "quiet", "No method matches.");
+  fill(byId("methods"), element("table", "", head, body), more, none);
+  byId("methods").scrollTop = 0;
+  growTo(ROWS_AT_FIRST);
+}
+
+const chosenIndex = () => listed().findIndex((row) => row.method === state.method);
+
+/** @param {boolean} scroll */
+function markChosen(scroll) {
+  const index = chosenIndex();
+  if (scroll) growTo(index + 1);
+  body.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  body.rows[index]?.setAttribute("aria-current", "true");
+  if (scroll) body.rows[index]?.scrollIntoView({ block: "nearest" });
+}
+
+/** Chooses the method `steps` rows further down. @param {number} steps */
+export function stepMethod(steps) {
+  const row = listed()[Math.max(0, Math.min(listed().length - 1, chosenIndex() + steps))];
+  if (row) update({ method: row.method });
+}
+
+export function mountTable() {
+  fill(
+    byId("ranking-note"),
+    element("span", "mark", "●"),
+    `has a finding. To gain: ${GAIN_MEANING}.`,
+  );
+  watch([...SCOPE, "metric", "search", "sort"], () => {
+    draw();
+    markChosen(false);
+  });
+  watch(["method"], () => markChosen(true));
+  byId("methods").onkeydown = (event) => {
+    const steps = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity }[event.key];
+    if (!steps) return;
+    event.preventDefault();
+    stepMethod(steps);
+  };
+}

@@ -1,0 +1,225 @@
+// The zoomable timeline. A row draws one mark a pixel at most, however many it holds.
+
+import { data, endOf, firstIndex, timeRange } from "./data.js";
+import { byId, fill, hideTip, legendItem, showTip } from "./dom.js";
+import { amount, moment } from "./format.js";
+import { chooseRange } from "./overview.js";
+import { NONE, state, update, watch } from "./state.js";
+import { Surface, label } from "./surface.js";
+import { FONT, colour } from "./theme.js";
+import { bands, isSearchedFor } from "./tracks.js";
+
+/** @import { Band, Row } from "./tracks.js" */
+
+const LABELS_PX = 176;
+const RULER_PX = 24;
+const PADDING_PX = 6;
+const REACH_PX = 4;
+const NARROWEST_NS = 1000;
+
+/** @type {Surface} */
+let surface;
+/** @type {{band: Band, top: number, height: number, rows: {row: Row, top: number}[]}[]} */
+let placed = [];
+let fromNs = 0;
+let spanNs = 1;
+
+const pixelNs = () => spanNs / Math.max(1, surface.width - LABELS_PX);
+/** @param {number} ns */
+const xOf = (ns) => LABELS_PX + (ns - fromNs) / pixelNs();
+/** @param {number} x */
+const nsAt = (x) => fromNs + (x - LABELS_PX) * pixelNs();
+/** @param {Row} row @param {number} ns */
+const firstEndingAfter = (row, ns, low = row.first) =>
+  firstIndex(low, row.last, (mark) => row.end(mark) >= ns);
+
+function layOut() {
+  let y = RULER_PX;
+  placed = bands().map((band) => {
+    const top = y;
+    y += PADDING_PX;
+    const rows = band.rows.map((row) => ({ row, top: (y += row.height) - row.height }));
+    y += PADDING_PX;
+    return { band, top, height: y - top, rows };
+  });
+  surface.setContentHeight(y);
+}
+
+/** @param {number} from @param {number} span */
+function look(from, span) {
+  spanNs = Math.min(data.durationNs, Math.max(NARROWEST_NS, span));
+  fromNs = Math.max(data.firstNs, Math.min(data.firstNs + data.durationNs - spanNs, from));
+  fill(byId("timeline-span"), `${amount(spanNs, "ns")} in sight`);
+  surface.redraw();
+}
+
+/** @param {number} factor @param {number} aboutNs stays where it is */
+function zoom(factor, aboutNs) {
+  const span = Math.max(NARROWEST_NS, spanNs * factor);
+  look(aboutNs - ((aboutNs - fromNs) * span) / spanNs, span);
+}
+
+/** @param {CanvasRenderingContext2D} pen @param {Row} row @param {number} y */
+function paintRow(pen, row, y) {
+  const right = surface.width;
+  for (let mark = firstEndingAfter(row, fromNs); mark < row.last;) {
+    const x = Math.max(LABELS_PX, Math.floor(xOf(row.start(mark))));
+    if (x >= right) break;
+    const width = Math.max(1, Math.min(right, Math.round(xOf(row.end(mark)))) - x);
+    pen.globalAlpha = !state.search || isSearchedFor(row, mark) ? 1 : 0.2;
+    const isChosen = state.method !== NONE && row.method(mark) === state.method;
+    pen.fillStyle = isChosen ? colour(row.holdsCalls ? "chosen" : "accent") : row.fill(mark);
+    pen.fillRect(x, y, width > 3 ? width - 1 : width, row.height - 1);
+    if (row.label && width > 30) {
+      pen.fillStyle = colour(isChosen ? "on-accent" : "text");
+      label(pen, row.label(mark), x + 5, y + row.height / 2, width - 10);
+    }
+    mark = firstEndingAfter(row, nsAt(x + width + 0.5), mark + 1);
+  }
+  pen.globalAlpha = 1;
+  if (row.holdsCalls && state.call >= row.first && state.call < row.last) {
+    const [start, end] = [row.start(state.call), row.end(state.call)].map(xOf);
+    const left = Math.max(LABELS_PX, start);
+    pen.strokeStyle = colour("text");
+    pen.lineWidth = 2;
+    if (end >= left) pen.strokeRect(left, y, Math.min(right + 2, end) - left, row.height - 1);
+  }
+}
+
+/** The round times in sight, and the step between them. */
+function ticks() {
+  const power = 10 ** Math.floor(Math.log10(pixelNs() * 120));
+  const step = power * ([1, 2, 5].find((size) => size * power >= pixelNs() * 120) ?? 10);
+  const length = Math.ceil(spanNs / step);
+  const times = Array.from({ length }, (_, index) => (Math.ceil(fromNs / step) + index) * step);
+  return { times, step };
+}
+
+/** @param {CanvasRenderingContext2D} pen */
+function paint(pen) {
+  const { top, width, height } = surface;
+  const { times, step } = ticks();
+  pen.fillStyle = colour("grid");
+  for (const ns of times) pen.fillRect(Math.round(xOf(ns)), 0, 1, height);
+  for (const { band, rows, ...box } of placed) {
+    const y = box.top - top;
+    if (y > height || y + box.height < 0) continue;
+    pen.fillStyle = colour("sunken");
+    pen.fillRect(0, y, band.isJvm ? width : LABELS_PX - 1, box.height);
+    pen.fillStyle = colour("line");
+    pen.fillRect(0, y + box.height - 1, width, 1);
+    pen.fillStyle = colour("text");
+    pen.font = `${band.isJvm ? 700 : 500} ${FONT}`;
+    label(pen, band.title, 12, y + 11, LABELS_PX - 20);
+    pen.font = FONT;
+    pen.fillStyle = colour("muted");
+    label(pen, band.subtitle, 12, y + 26, LABELS_PX - 20);
+    for (const { row, top: rowTop } of rows) {
+      if (rowTop - top < height && rowTop + row.height > top) paintRow(pen, row, rowTop - top);
+    }
+  }
+  pen.fillStyle = colour("panel");
+  pen.fillRect(0, 0, width, RULER_PX);
+  pen.fillStyle = colour("line");
+  pen.fillRect(0, RULER_PX - 1, width, 1);
+  pen.fillStyle = colour("muted");
+  for (const ns of times) pen.fillText(moment(ns, step), xOf(ns) + 3, RULER_PX / 2);
+}
+
+/** @param {MouseEvent} event */
+function markAt({ offsetX, offsetY }) {
+  if (offsetX < LABELS_PX || offsetY < RULER_PX) return undefined;
+  const y = offsetY + surface.top;
+  const rows = placed.find((box) => y < box.top + box.height)?.rows;
+  const row = rows?.find((at) => y >= at.top && y < at.top + at.row.height)?.row;
+  if (!row) return undefined;
+  const ns = nsAt(offsetX);
+  /** @param {number} mark */
+  const distance = (mark) => Math.max(0, row.start(mark) - ns, ns - row.end(mark)) / pixelNs();
+  const next = firstEndingAfter(row, ns);
+  const near = [next - 1, next].filter((mark) => mark >= row.first && mark < row.last);
+  const [mark] = near.sort((a, b) => distance(a) - distance(b));
+  return near.length && distance(mark) <= REACH_PX ? { row, mark } : undefined;
+}
+
+/** Opens the timeline on one call. @param {number} call */
+export function showInTimeline(call) {
+  update({ tab: "timeline", call });
+  const span = Math.max(NARROWEST_NS, data.calls.span[call] * 1.5);
+  look((data.calls.start[call] + endOf(call) - span) / 2, span);
+  const holds = (/** @type {Row} */ row) => row.holdsCalls && call >= row.first && call < row.last;
+  const y = placed.flatMap((box) => box.rows).find(({ row }) => holds(row))?.top ?? 0;
+  if (y < surface.top + RULER_PX || y > surface.top + surface.height - RULER_PX) {
+    surface.scroller.scrollTop = y - surface.height / 2;
+  }
+  surface.scroller.focus();
+}
+
+function followPointer() {
+  const { canvas, scroller } = surface;
+  let draggedPx = 0;
+  canvas.onpointerdown = (event) => {
+    draggedPx = 0;
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = (event) => {
+    const found = event.buttons ? undefined : markAt(event);
+    canvas.style.cursor = found?.row.holdsCalls ? "pointer" : "grab";
+    if (found) showTip(event, ...found.row.tip(found.mark));
+    else hideTip();
+    if (!canvas.hasPointerCapture(event.pointerId)) return;
+    draggedPx += Math.abs(event.movementX) + Math.abs(event.movementY);
+    scroller.scrollTop -= event.movementY;
+    look(fromNs - event.movementX * pixelNs(), spanNs);
+  };
+  canvas.onclick = (event) => {
+    const found = draggedPx < REACH_PX && markAt(event);
+    if (!found || !found.row.holdsCalls) return;
+    update({ call: found.mark, method: data.calls.method[found.mark] });
+    if (event.detail === 2) showInTimeline(found.mark);
+  };
+  canvas.onwheel = (event) => {
+    if (event.offsetX < LABELS_PX) return;
+    event.preventDefault();
+    hideTip();
+    look(fromNs + event.deltaX * pixelNs(), spanNs);
+    zoom(Math.exp(event.deltaY / 250), nsAt(event.offsetX));
+  };
+}
+
+function lookAtRange() {
+  const [from, to] = timeRange();
+  look(from, to - from);
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  const middle = fromNs + spanNs / 2;
+  const pan = (/** @type {number} */ share) => look(fromNs + spanNs * share, spanNs);
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (["w", "+", "="].includes(event.key)) zoom(1 / 2, middle);
+  else if (["s", "-"].includes(event.key)) zoom(2, middle);
+  else if (["a", "ArrowLeft"].includes(event.key)) pan(-1 / 5);
+  else if (["d", "ArrowRight"].includes(event.key)) pan(1 / 5);
+  else if (event.key === "0") lookAtRange();
+  else return;
+  event.preventDefault();
+}
+
+export function mountTimeline() {
+  surface = new Surface(byId("timeline"), paint);
+  surface.scroller.onkeydown = onKey;
+  followPointer();
+  byId("timeline-use").onclick = () => chooseRange([fromNs, fromNs + spanNs]);
+  const items = [
+    ["chosen", "Chosen method"],
+    ["sample", "Sample"],
+    ["wait", "Off the CPU"],
+    ["pause", "GC pause"],
+    ["compiler", "Compilation"],
+  ];
+  fill(byId("timeline-legend"), ...items.map(([name, text]) => legendItem(name, text)));
+  watch(["jvm"], layOut, "timeline");
+  watch(["range"], lookAtRange, "timeline");
+  watch(["jvm", "search", "method", "call", "dark"], () => surface.redraw(), "timeline");
+}

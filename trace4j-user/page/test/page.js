@@ -1,0 +1,205 @@
+// node page.js SCENARIO PAGE.html [CASES.json]
+// Plays a scenario on the page of the recording that tests/viewer/shop.rs makes.
+
+/* global modules */
+import assert from "node:assert/strict";
+import { readFileSync, statSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+import { withPage } from "./browser.js";
+
+const HOSTILE = "</script><img src=x onerror=alert`1`>";
+const [scenario, file, cases] = process.argv.slice(2);
+
+const names = (page) => page.locator("#methods bdi").allTextContents();
+const choose = (page, name) =>
+  page.locator("#methods bdi").getByText(name, { exact: true }).click();
+const painted = (page) =>
+  page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+
+async function shows(page, selector, ...patterns) {
+  await painted(page);
+  const text = (await page.locator(selector).innerText()).replace(/\s+/g, " ");
+  for (const pattern of patterns) assert.match(text, pattern);
+}
+
+async function press(page, ...keys) {
+  for (const key of keys) await page.keyboard.press(key);
+  await painted(page);
+}
+
+/** Drags across a plot, between two shares of its width. */
+async function drag(page, plot, from, to) {
+  const { x, y, width, height } = await page.locator(`${plot} .u-over`).boundingBox();
+  await page.mouse.move(x + width * from, y + height / 2);
+  await page.mouse.down();
+  await page.mouse.move(x + width * to, y + height / 2, { steps: 4 });
+  await page.mouse.up();
+  await painted(page);
+}
+
+const FIELDS = {
+  gain: "gain",
+  selfShare: "self_share",
+  totalShare: "total_share",
+  timed: "invocations",
+  calls: "estimated_calls",
+  unfinished: "unfinished",
+  slowed: "slowed",
+  mean: "mean",
+  p50: "p50",
+  p99: "p99",
+  max: "max",
+  cov: "cov",
+};
+
+const SCENARIOS = {
+  async matches_reports(page) {
+    for (const { choice, methods } of JSON.parse(readFileSync(cases, "utf8"))) {
+      const rows = await page.evaluate((change) => {
+        modules["./state.js"].update({ metric: 0, jvm: -1, range: null, ...change });
+        const named = (row) => ({ ...row, ...modules["./data.js"].data.methods[row.method] });
+        return modules["./ranking.js"].ranking().map(named);
+      }, choice);
+      assert.equal(rows.length, methods.length);
+      assert.equal(rows[0].name, methods[0].method);
+      for (const method of methods) {
+        const row = rows.find(
+          (it) => it.name === method.method && it.descriptor === method.descriptor,
+        );
+        for (const [own, field] of Object.entries(FIELDS)) {
+          // The report's quantiles come from buckets 0.4% wide.
+          const expected = method[field] ?? 0;
+          const margin = 0.005 * (own === "gain" ? methods[0].gain : expected) + 1e-6;
+          const what = `${JSON.stringify(choice)}: ${field} of ${row.name}`;
+          assert.ok(
+            Math.abs(row[own] - expected) <= margin,
+            `${what} is ${row[own]}, not ${expected}`,
+          );
+        }
+      }
+    }
+  },
+
+  async leads_from_a_method_to_one_call(page) {
+    await press(page, "/");
+    await page.keyboard.type("Cart::CHECK");
+    assert.deepEqual(await names(page), ["Cart.checkout"]);
+    await press(page, "Enter");
+    await shows(page, "#method-head", /shop\.Cart\.checkout\(\)/, /Timed 400/, /Max 8\.10 ms/);
+    await shows(page, "#paths", /Server\.handle:31inlined/, /Thread\.run:840/);
+
+    await shows(page, "#lines", /100\.0% Cart\.price line 12/);
+
+    await press(page, "n");
+    const callees = [/Cart\.price 6\.00 ms/, /Orders\.save 2\.00 ms/, /Object\.wait/];
+    await shows(page, "#inspector", /Time 8\.10 ms/, /allocation 1\.00 kB/i, ...callees);
+    await page.getByText("Show in the timeline").click();
+    await shows(page, "#timeline-span", /12\.[12] ms in sight/);
+    await page.locator("#timeline canvas").click({ position: { x: 560, y: 102 } });
+    await shows(page, "#inspector", /One call of Cart\.price/, /Cart\.checkout:12/);
+    await press(page, "w");
+    await shows(page, "#timeline-span", /6\.0\d ms in sight/);
+
+    await press(page, "Escape", "Escape", "1");
+    await drag(page, "#histogram", 0.6, 0.99);
+    await shows(page, "#paths", /mean 6\.00 ms 20 timed/);
+    await choose(page, "Orders.save");
+    await drag(page, "#overview", 0.05, 0.45);
+    await shows(page, "#method-head", /Max 1\.00 ms/);
+    await press(page, "Escape");
+    await shows(page, "#method-head", /Max 2\.00 ms/);
+
+    await press(page, "3");
+    await page.locator("#flame canvas").hover({ position: { x: 500, y: 110 } });
+    await shows(page, "#tip", /shop\.Tax\.rate/, /3\.00 s/, /100\.0% inlined, C2/);
+    await page.fill("#search", "tax");
+    await shows(page, "#flame-hint", /72\.3% of all samples match/);
+
+    const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+    const light = await background();
+    await press(page, "Escape", "t");
+    assert.notEqual(await background(), light);
+  },
+
+  async keeps_names_as_text(page) {
+    await page.selectOption("#jvm", "1");
+    assert.deepEqual((await names(page)).sort(), [HOSTILE, "Main.main", "Tiny.get"]);
+    await choose(page, "Tiny.get");
+    await shows(page, "#method-head", /p50 <1 µs/, /Calls ≥30/, /too short to tell/);
+    await choose(page, HOSTILE);
+    await shows(
+      page,
+      "#method-head",
+      /Max 2\.00 ms/,
+      /slowed 1 call/,
+      /1 unfinished call left out/,
+    );
+    await press(page, "n");
+    await shows(page, "#inspector", /on <\/script><img src=x/, /Unfinished/);
+    await press(page, "2", "3", "4");
+    assert.equal(await page.locator("img").count(), 0);
+    const refusal = page.waitForEvent("console");
+    await assert.rejects(
+      page.evaluate(() => Object.assign(document.body, { innerHTML: "<b>" })),
+      /TrustedHTML/,
+    );
+    await refusal;
+    page.faults.length = 0;
+  },
+
+  async is_empty(page) {
+    await shows(page, "#method-head", /no samples and no calls/);
+    await press(page, "j", "n", "2", "w", "3", "ArrowDown");
+    await shows(page, "#flame-hint", /No samples/);
+  },
+
+  async is_filtered(page) {
+    assert.deepEqual(await names(page), ["Orders.save"]);
+    await shows(page, "#tab-method", /Calls by off-CPU time/, /Timed 200/, /p50 2\.00 ms/);
+    const held = await page.evaluate(() => JSON.stringify(modules["./data.js"].data));
+    assert.doesNotMatch(held, /onerror|Tiny/);
+    await press(page, "3");
+    await shows(page, "#flame-hint", /No samples/);
+  },
+
+  async has_a_million_calls(page, openingMs) {
+    await shows(page, "#subject", /1,000,034 timed calls/);
+    await choose(page, "Cart.price");
+    await shows(page, "#method-head", /Timed 333,334/);
+    const timed = async (name, action, repeats = 1) => {
+      const start = performance.now();
+      for (let count = 0; count < repeats; count++) await action(count).then(() => painted(page));
+      console.log(`${name}: ${((performance.now() - start) / repeats).toFixed(0)} ms`);
+    };
+    console.log(
+      `\n${(statSync(file).size / 1e6).toFixed(1)} MB, opened in ${openingMs.toFixed(0)} ms`,
+    );
+    const key = (name) => () => page.keyboard.press(name);
+    const update = (change) => page.evaluate((it) => modules["./state.js"].update(it), change);
+    await timed(
+      "another method",
+      (count) => choose(page, ["Cart.checkout", "Cart.price"][count % 2]),
+      6,
+    );
+    await timed("another range", (count) => update({ range: [count * 1e9, 3000e9] }), 4);
+    await timed("another metric", (count) => update({ metric: (count + 1) % 2 }), 2);
+    await timed("opening the timeline", key("2"));
+    await timed("a step of zoom", key("w"), 20);
+    await shows(page, "#timeline-span", /2\.86 ms in sight/);
+    await timed("opening the flame graph", key("3"));
+  },
+};
+
+await withPage(async (page) => {
+  const url = pathToFileURL(file).href;
+  page.faults = [];
+  page.on("pageerror", (error) => page.faults.push(error.stack));
+  page.on("console", (message) => message.type() === "error" && page.faults.push(message.text()));
+  page.on("request", (request) => request.url() !== url && page.faults.push(request.url()));
+  const start = performance.now();
+  await page.goto(url);
+  await page.locator("#status", { hasText: "Opening" }).waitFor({ state: "hidden" });
+  assert.deepEqual(page.faults, []);
+  await SCENARIOS[scenario](page, performance.now() - start);
+  assert.deepEqual(page.faults, []);
+});
