@@ -60,6 +60,8 @@ fn perfetto_reads_every_track() -> Result<()> {
     let leaves = "select f.name, depth, count(*) from perf_sample
         join stack_profile_callsite c on c.id = callsite_id
         join stack_profile_frame f on f.id = frame_id group by 1, 2 order by 3 desc limit 2";
+    let phases = "select s.name, count(*), sum(dur) from slice s join track t on t.id = track_id
+        where t.name = 'Phases of main 5001' group by 1";
     ask_perfetto(
         "",
         &[
@@ -80,6 +82,7 @@ fn perfetto_reads_every_track() -> Result<()> {
                     ["Overlapping calls", HOSTILE, 2_000_000],
                 ]),
             ),
+            (phases, json!([["shop.Cart.price", 1, 2_000_000_000]])),
             (leaves, json!([["shop.Tax.rate", 4, 150], ["shop.Cart.price", 3, 50]])),
         ],
     )

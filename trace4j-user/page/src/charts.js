@@ -29,7 +29,7 @@ function valueAxis(calls) {
 /** @param {number} call an index into `DOT_COLOURS` */
 export function dotColour(call) {
   const { exit, flags, tier } = data.calls;
-  const isSlowed = flags[call] & (data.flags.slowed_io | data.flags.slowed_loop);
+  const isSlowed = flags[call] & data.flags.slowed;
   return isSlowed || exit[call] === UNFINISHED ? TIERS.length : tier[call];
 }
 

@@ -177,13 +177,15 @@ export function matchesSearch(method) {
 /** Why a call's figures need care. @param {number} call @returns {string[]} */
 export function caveats(call) {
   const flags = data.calls.flags[call];
+  const slowedBy = Object.keys(data.flags).filter(
+    (name) => name !== "slowed" && flags & data.flags[name] & data.flags.slowed,
+  );
   const all = [
     data.calls.exit[call] === THROWN && "Ended in an exception",
     data.calls.exit[call] === UNFINISHED && "Unfinished: lower bounds, left out of the statistics",
     flags & data.flags.unmounted && "Its virtual thread left the carrier",
     data.values[0][call] < data.resolutionNs && "Too short to tell from the probe's scatter",
-    flags & data.flags.slowed_io && "Measuring may have slowed its I/O",
-    flags & data.flags.slowed_loop && "Measuring may have slowed a loop in it",
+    flags & data.flags.slowed && `Measuring may have slowed it (${slowedBy.join(", ")})`,
     flags & data.flags.statistics_only && "Faster than --slower-than, so it has no call path",
   ];
   return all.filter((text) => typeof text === "string");

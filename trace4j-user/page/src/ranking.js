@@ -88,7 +88,7 @@ function addSamples(rows) {
 function addCalls(row) {
   const { exit, weight, flags } = data.calls;
   const [values, [wall, , offCpu]] = [data.values[state.metric], data.values];
-  const slowed = data.flags.slowed_io | data.flags.slowed_loop;
+  const { slowed } = data.flags;
   const calls = callsOf(row.method);
   for (let at = 0; at < calls.length; at++) {
     const call = calls[at];

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use super::input::Input;
 use super::output::{is_standard_output, write_to};
 use crate::analysis::Metric;
+use crate::analysis::phases::{Phases, Thresholds};
 use crate::export::{Source, csv, folded, jsonl, perfetto, pprof};
 
 #[derive(clap::Args)]
@@ -67,7 +68,11 @@ impl Export {
             Format::Csv => csv::write(source, out),
             Format::Folded => folded::write(source, out),
             Format::Pprof => pprof::write(source, out),
-            Format::Perfetto => perfetto::write(source, axis, &[], out),
+            Format::Perfetto => {
+                let phases = Phases::new(&view, Thresholds::default())?.phases;
+                let phases: Vec<_> = phases.iter().map(|phase| phase.id).collect();
+                perfetto::write(source, axis, &phases, out)
+            }
         })?;
         Ok(ExitCode::SUCCESS)
     }

@@ -82,6 +82,7 @@ pub fn pack(contents: &Contents<'_>) -> Result<(Value, Vec<u8>)> {
     });
     let named = report.methods.iter().filter(|row| row.coverage.is_some());
     let flags = flag_names(Flags::all()).map(|(name, flag)| (name, flag.bits()));
+    let flags = flags.chain([("slowed".into(), Flags::SLOWED.bits())]);
     let since_start_ns = view.start_ns() - trace.start_ns;
     let mut json = json!({
         "startUnixMs": trace.headers[0].start_unix_ns.saturating_add(since_start_ns) / 1_000_000,
