@@ -17,9 +17,8 @@ pub const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    /// The first message: byte offsets of `Thread.name`, `String.value` and `String.coder` in
-    /// their objects, or 0 for a field that this JDK lacks.
-    Hello { thread_name_offset: u32, string_value_offset: u32, string_coder_offset: u32 },
+    /// The first message: the JVM has granted what the agent needs.
+    Hello,
     /// Precedes the first use of `id`. It is repeated only after some 100,000 other methods.
     Method {
         id: u64,
@@ -93,7 +92,7 @@ impl Message {
             Self::Stub { address, size_bytes, name } => (name.len(), *address, *size_bytes as u64),
             Self::CodeLoaded { address, size_bytes, .. } => (0, *address, *size_bytes as u64),
             Self::GcPause { start_ns, duration_ns } => (0, *start_ns, *duration_ns),
-            Self::Hello { .. } | Self::CodeUnloaded { .. } | Self::Dropped { .. } => (0, 0, 0),
+            Self::Hello | Self::CodeUnloaded { .. } | Self::Dropped { .. } => (0, 0, 0),
         };
         start.checked_add(extent).ok_or_else(|| invalid("a range has no end"))?;
         check_length("name", text_bytes, MAX_TEXT_BYTES)

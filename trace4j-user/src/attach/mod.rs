@@ -1,16 +1,32 @@
 //! Finds JVMs, launches commands, and loads the agent. `docs/attaching.md` describes how.
 
+mod exports;
+mod follow;
+mod jvm;
+mod labels;
+mod launch;
+mod library;
+mod listener;
+mod private;
+mod process;
+mod scan;
 mod selector;
+mod survey;
+mod user;
+mod waiter;
+mod watcher;
 
 use std::ffi::OsString;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-pub use selector::Selector;
 use trace4j_agent::message::Message;
 
-use crate::hotspot::{Memory, VmStructs};
-use crate::recording;
+pub use self::jvm::JvmProcess;
+pub use self::private::create_private;
+pub use self::selector::Selector;
+pub use self::survey::{Access, Sighting, survey};
+pub use self::watcher::Watcher;
 
 /// The JVMs to trace.
 #[derive(Clone, Debug)]
@@ -20,14 +36,6 @@ pub enum Targets {
     All(Selector),
     /// Every JVM that this command starts.
     Command(Vec<OsString>),
-}
-
-/// A HotSpot JVM that is initialised far enough to be read.
-pub struct JvmProcess {
-    pub pid: u32,
-    pub memory: Memory,
-    pub vmstructs: VmStructs,
-    pub labels: recording::Jvm,
 }
 
 /// For each JVM: `Skipped`, or else `Found`, any number of `Agent`, at most one `NoAgent`, `Gone`.

@@ -1,0 +1,310 @@
+//! The few JVMTI and JNI functions that the agent calls.
+//!
+//! Every handle in here comes from the JVM, and is used on the thread and within the callback or
+//! local frame that it came from. The `unsafe` blocks rely on that.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use jni_sys::{JNIEnv, JavaVM, JavaVMAttachArgs, jboolean, jfieldID, jint, jobject};
+
+use crate::message::{MAX_TEXT_BYTES, Message};
+
+const JVMTI_VERSION_1_2: jint = 0x3001_0200;
+
+/// Line numbers, compiled-method events and GC events. The capabilities that would change what
+/// the interpreter or the compilers generate are never asked for.
+const CAPABILITIES: [u32; 4] = [1 << 12 | 1 << 27 | 1 << 31, 0, 0, 0];
+
+/// JVMTI's event numbers.
+pub mod event {
+    pub const FIRST: usize = 50;
+    pub const VM_DEATH: usize = 51;
+    pub const THREAD_START: usize = 52;
+    pub const COMPILED_METHOD_LOAD: usize = 68;
+    pub const COMPILED_METHOD_UNLOAD: usize = 69;
+    pub const DYNAMIC_CODE_GENERATED: usize = 70;
+    pub const GC_START: usize = 81;
+    pub const GC_FINISH: usize = 82;
+
+    pub const USED: [usize; 7] = [
+        VM_DEATH,
+        THREAD_START,
+        COMPILED_METHOD_UNLOAD,
+        COMPILED_METHOD_LOAD,
+        DYNAMIC_CODE_GENERATED,
+        GC_FINISH,
+        GC_START,
+    ];
+}
+
+/// `jvmtiEventCallbacks`: a function or null for each event, from [`event::FIRST`] on.
+pub type Callbacks = [*const (); event::GC_FINISH - event::FIRST + 1];
+
+/// Calls the JVMTI function that has this number in the specification; `None` if it fails.
+macro_rules! jvmti {
+    ($jvmti:expr, $number:literal $(, $argument:expr => $type:ty)*) => {{
+        // SAFETY: the types are those of that function in jvmti.h, and the handles are live.
+        let error = unsafe {
+            let table = (*$jvmti.0).cast::<unsafe extern "C" fn(Jvmti $(, $type)*) -> u32>();
+            (*table.add($number - 1))($jvmti $(, $argument)*)
+        };
+        (error == 0).then_some(())
+    }};
+}
+
+/// Calls a function of a `JNIEnv` or a `JavaVM`.
+macro_rules! jni {
+    ($interface:expr, $function:ident $(, $argument:expr)*) => {{
+        // SAFETY: the interface and the handles are live on this thread.
+        unsafe { (**$interface.0).$function.map(|call| call($interface.0 $(, $argument)*)) }
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Vm(*mut JavaVM);
+
+// SAFETY: a JavaVM is valid on every thread, for the life of the process.
+unsafe impl Send for Vm {}
+
+/// A global reference to a thread group.
+pub struct ThreadGroup(jobject);
+
+// SAFETY: a global reference is valid on every thread.
+unsafe impl Send for ThreadGroup {}
+
+/// Detaches the current thread from the JVM when dropped.
+pub struct Attached(Vm, Jni);
+
+impl Attached {
+    pub fn jni(&self) -> Jni {
+        self.1
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        jni!(self.0, DetachCurrentThread);
+    }
+}
+
+impl Vm {
+    /// # Safety
+    /// `vm` is the running JVM.
+    pub unsafe fn new(vm: *mut JavaVM) -> Self {
+        Self(vm)
+    }
+
+    fn environment(self, version: jint) -> Result<*mut c_void, Option<jint>> {
+        let mut environment = null_mut();
+        match jni!(self, GetEnv, &mut environment, version) {
+            Some(jni_sys::JNI_OK) => Ok(environment),
+            error => Err(error),
+        }
+    }
+
+    pub fn create_jvmti(self, callbacks: &Callbacks) -> Option<Jvmti> {
+        // The attach listener starts before the JVM is live, and JVMTI is refused until then.
+        let mut attempts = (0..5000).map(|_| self.environment(JVMTI_VERSION_1_2));
+        let outcome = attempts.find(|outcome| {
+            let is_early = *outcome == Err(Some(jni_sys::JNI_EDETACHED));
+            is_early.then(|| std::thread::sleep(Duration::from_millis(2))).is_none()
+        });
+        let jvmti = Jvmti(outcome?.ok()?.cast());
+        let size_bytes = size_of::<Callbacks>() as jint;
+        jvmti!(jvmti, 142, &CAPABILITIES => *const [u32; 4])?; // AddCapabilities
+        jvmti!(jvmti, 122, callbacks => *const Callbacks, size_bytes => jint)?; // SetEventCallbacks
+        Some(jvmti)
+    }
+
+    pub fn attach_daemon(self, name: &CStr, group: ThreadGroup) -> Option<Attached> {
+        let (version, name) = (jni_sys::JNI_VERSION_1_6, name.as_ptr().cast_mut());
+        let mut arguments = JavaVMAttachArgs { version, name, group: group.0 };
+        let mut jni = null_mut();
+        let status = jni!(self, AttachCurrentThreadAsDaemon, &mut jni, (&raw mut arguments).cast());
+        let jni = (status == Some(jni_sys::JNI_OK)).then_some(Jni(jni.cast()))?;
+        jni!(jni, DeleteGlobalRef, group.0);
+        Some(Attached(self, jni))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Jvmti(*mut *const c_void);
+
+// SAFETY: a JVMTI environment is valid on every thread, and ours are never disposed of.
+unsafe impl Send for Jvmti {}
+// SAFETY: as above; its functions do their own locking.
+unsafe impl Sync for Jvmti {}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LineEntry {
+    start_bci: i64,
+    line: jint,
+}
+
+impl Jvmti {
+    /// Returns whether every event could be switched.
+    pub fn set_events(self, are_enabled: bool) -> bool {
+        // SetEventNotificationMode
+        let set = |event: &&usize| {
+            let (mode, event) = (jint::from(are_enabled), **event as jint);
+            jvmti!(self, 2, mode => jint, event => jint, null_mut() => jobject).is_some()
+        };
+        event::USED.iter().filter(set).count() == event::USED.len()
+    }
+
+    /// Has the JVM call back, on this thread, for the code that it already has.
+    pub fn replay_code(self) {
+        for event in [event::DYNAMIC_CODE_GENERATED, event::COMPILED_METHOD_LOAD] {
+            jvmti!(self, 123, event as jint => jint); // GenerateEvents
+        }
+    }
+
+    pub fn system_thread_group(self, vm: Vm) -> Option<ThreadGroup> {
+        let jni = Jni(vm.environment(jni_sys::JNI_VERSION_1_6).ok()?.cast());
+        jni.in_local_frame(|| {
+            // GetTopThreadGroups
+            let groups = self.array(
+                |count, groups| jvmti!(self, 13, count => *mut jint, groups => *mut *mut jobject),
+            )?;
+            let system = *groups.first()?;
+            jni!(jni, NewGlobalRef, system).map(ThreadGroup)
+        })
+    }
+
+    pub fn all_threads(self) -> Option<Vec<jobject>> {
+        // GetAllThreads
+        self.array(
+            |count, threads| jvmti!(self, 4, count => *mut jint, threads => *mut *mut jobject),
+        )
+    }
+
+    /// The fields of the current thread's class, by name and signature. Unlike `FindClass` and
+    /// `GetFieldID`, this neither calls a class loader nor throws.
+    pub fn thread_fields(self, jni: Jni) -> Option<Vec<(String, String, jfieldID)>> {
+        let mut thread = null_mut();
+        jvmti!(self, 18, &mut thread => *mut jobject)?; // GetCurrentThread
+        let class = jni!(jni, GetObjectClass, thread)?;
+        // GetClassFields
+        let fields = self.array(|count, fields| {
+            jvmti!(self, 53, class => jobject, count => *mut jint, fields => *mut *mut jfieldID)
+        })?;
+        let describe = |field| {
+            let (mut name, mut signature) = (null_mut(), null_mut());
+            // GetFieldName
+            jvmti!(self, 60, class => jobject, field => jfieldID, &mut name => Text,
+                &mut signature => Text, null_mut() => Text)?;
+            Some((self.take_text(name), self.take_text(signature), field))
+        };
+        fields.into_iter().map(describe).collect()
+    }
+
+    /// Only inside the callback that named `id`: the JVM keeps the method alive until it returns.
+    pub fn describe_method(self, id: u64) -> Option<Message> {
+        let (mut holder, mut is_native) = (null_mut(), 0);
+        let (mut class, mut name, mut descriptor) = (null_mut(), null_mut(), null_mut());
+        jvmti!(self, 65, id => u64, &mut holder => *mut jobject)?; // GetMethodDeclaringClass
+        jvmti!(self, 76, id => u64, &mut is_native => *mut jboolean)?; // IsMethodNative
+        // GetClassSignature
+        jvmti!(self, 48, holder => jobject, &mut class => Text, null_mut() => Text)?;
+        let class = self.take_text(class);
+        // GetMethodName
+        jvmti!(self, 64, id => u64, &mut name => Text, &mut descriptor => Text, null_mut() => Text)?;
+        let (name, descriptor) = (self.take_text(name), self.take_text(descriptor));
+        // GetLineNumberTable
+        let table = self.array(|count, table| {
+            jvmti!(self, 70, id => u64, count => *mut jint, table => *mut *mut LineEntry)
+        });
+        let pair = |entry: LineEntry| (entry.start_bci as u16, entry.line as u16);
+        let mut lines: Vec<_> = table.into_iter().flatten().map(pair).collect();
+        lines.sort_by_key(|(start_bci, _)| *start_bci);
+        Some(Message::Method { id, class, name, descriptor, is_native: is_native != 0, lines })
+    }
+
+    /// Copies and frees the array that `fill` has the JVM allocate.
+    fn array<T: Copy>(
+        self,
+        fill: impl FnOnce(*mut jint, *mut *mut T) -> Option<()>,
+    ) -> Option<Vec<T>> {
+        let (mut count, mut elements) = (0, null_mut());
+        fill(&mut count, &mut elements)?;
+        // SAFETY: the JVM has just allocated that many.
+        let copy = unsafe { slice(elements, count) }.to_vec();
+        self.deallocate(elements.cast());
+        Some(copy)
+    }
+
+    fn take_text(self, allocated: *mut c_char) -> String {
+        // SAFETY: the JVM has just allocated this string.
+        let copy = unsafe { text(allocated) };
+        self.deallocate(allocated.cast());
+        copy
+    }
+
+    fn deallocate(self, memory: *mut c_void) {
+        jvmti!(self, 47, memory => *mut c_void);
+    }
+}
+
+/// Where JVMTI puts a string that it allocates.
+type Text = *mut *mut c_char;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Jni(*mut JNIEnv);
+
+impl Jni {
+    /// Frees the references that `body` makes.
+    pub fn in_local_frame<T>(self, body: impl FnOnce() -> Option<T>) -> Option<T> {
+        // HotSpot reserves nothing for the capacity, but -Xcheck:jni warns past it.
+        if jni!(self, PushLocalFrame, 60_000) != Some(jni_sys::JNI_OK) {
+            return None;
+        }
+        let result = body();
+        jni!(self, PopLocalFrame, null_mut());
+        result
+    }
+
+    pub fn long_field(self, object: jobject, field: jfieldID) -> Option<u64> {
+        jni!(self, GetLongField, object, field).map(|value| value as u64)
+    }
+
+    /// The first 256 characters of a `String` field.
+    pub fn string_field(self, object: jobject, field: jfieldID) -> Option<String> {
+        let string = jni!(self, GetObjectField, object, field).filter(|it| !it.is_null())?;
+        let mut units = [0; 256];
+        let length = jni!(self, GetStringLength, string)?.min(units.len() as jint);
+        jni!(self, GetStringRegion, string, 0, length, units.as_mut_ptr());
+        // It cannot have thrown, but -Xcheck:jni warns unless asked.
+        jni!(self, ExceptionCheck);
+        jni!(self, DeleteLocalRef, string);
+        Some(String::from_utf16_lossy(&units[..length as usize]))
+    }
+}
+
+/// # Safety
+/// `elements` is null, or points to `count` elements that outlive the result.
+pub unsafe fn slice<'a, T>(elements: *const T, count: jint) -> &'a [T] {
+    if elements.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(elements, count.max(0) as usize) }
+}
+
+/// Decodes the JVM's modified UTF-8.
+///
+/// # Safety
+/// `start` is null or a C string.
+pub unsafe fn text(start: *const c_char) -> String {
+    if start.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { CStr::from_ptr(start) }.to_bytes();
+    let text = cesu8::from_java_cesu8(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
+}

@@ -1,0 +1,156 @@
+//! The part that runs inside the JVM.
+//!
+//! Each loader is served by one daemon thread and one JVMTI environment. The JVM's own threads
+//! only ever append to a queue. When the loader goes, events are disabled and the thread ends.
+
+mod callbacks;
+mod connection;
+mod jvmti;
+mod threads;
+
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jni_sys::{JavaVM, jint};
+
+use self::connection::Connection;
+use self::jvmti::{Jvmti, Vm};
+use self::threads::NamePoll;
+use crate::Refusal;
+use crate::message::Message;
+
+// The unwinder is linked in, because small container images have no libgcc_s.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
+const NAME_POLL_PERIOD: Duration = Duration::from_millis(200);
+
+/// HotSpot wants about 100 kB of a thread's stack for its guard zones.
+const STACK_BYTES: usize = 512 << 10;
+
+/// A place for one loader. Its environment is reused, never disposed of: a callback may still be
+/// running in it.
+struct Slot {
+    is_taken: AtomicBool,
+    jvmti: OnceLock<Jvmti>,
+    connection: Mutex<Option<Arc<Connection>>>,
+}
+
+static SLOTS: [Slot; 4] = [const {
+    Slot { is_taken: AtomicBool::new(false), jvmti: OnceLock::new(), connection: Mutex::new(None) }
+}; 4];
+
+/// Frees its slot when dropped.
+struct Lease(&'static Slot);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.0.connection).take();
+        self.0.is_taken.store(false, Ordering::Release);
+    }
+}
+
+/// Called by the JVM's attach listener, once for each loader.
+///
+/// # Safety
+/// `vm` is the running JVM, and `options` is null or the C string of the loader's socket path.
+#[unsafe(no_mangle)]
+pub unsafe extern "system" fn Agent_OnAttach(
+    vm: *mut JavaVM,
+    options: *const c_char,
+    _reserved: *mut c_void,
+) -> jint {
+    if options.is_null() {
+        return Refusal::NoLoader as jint;
+    }
+    // SAFETY: the caller's promise.
+    let (vm, socket_path) = unsafe { (Vm::new(vm), CStr::from_ptr(options)) };
+    match contain(|| start(vm, OsStr::from_bytes(socket_path.to_bytes()))) {
+        Some(Ok(())) => 0,
+        Some(Err(refusal)) => refusal as jint,
+        None => -1,
+    }
+}
+
+fn start(vm: Vm, socket_path: &OsStr) -> Result<(), Refusal> {
+    // The JVM's standard error is not ours to write to. The hook is private to this library.
+    panic::set_hook(Box::new(|_| ()));
+    let connection = Connection::open(socket_path.as_ref()).map_err(|_| Refusal::NoLoader)?;
+    let slot = SLOTS.iter().find(|slot| !slot.is_taken.swap(true, Ordering::Acquire));
+    let lease = Lease(slot.ok_or(Refusal::Busy)?);
+    let jvmti = match lease.0.jvmti.get() {
+        Some(jvmti) => *jvmti,
+        None => {
+            let created = vm.create_jvmti(&callbacks::TABLE).ok_or(Refusal::NoJvmti)?;
+            *lease.0.jvmti.get_or_init(|| created)
+        }
+    };
+    let builder = thread::Builder::new().name("trace4j".into()).stack_size(STACK_BYTES);
+    let group = jvmti.system_thread_group(vm).ok_or(Refusal::NoJvmti)?;
+    let body = move || {
+        // The system group keeps this thread out of the application's `Thread.activeCount()`.
+        let Some(attached) = vm.attach_daemon(c"trace4j", group) else { return };
+        let connection = Arc::new(connection);
+        *lock(&lease.0.connection) = Some(connection.clone());
+        contain(|| serve(jvmti, attached.jni(), &connection));
+        connection.close();
+        jvmti.set_events(false);
+        drop(lease);
+    };
+    builder.spawn(body).map(drop).map_err(|_| Refusal::NoThread)
+}
+
+/// Returns when the loader or the JVM has gone.
+fn serve(jvmti: Jvmti, jni: jvmti::Jni, connection: &Connection) -> Option<()> {
+    connection::become_agent_thread();
+    let mut names = NamePoll::new(jvmti, jni)?;
+    connection.send(&Message::Hello);
+    jvmti.set_events(true).then_some(())?;
+    names.announce_all(connection);
+    jvmti.replay_code();
+    let mut next_poll = Instant::now() + NAME_POLL_PERIOD;
+    while connection.pump(next_poll) {
+        if Instant::now() >= next_poll {
+            names.announce_some(connection);
+            next_poll = Instant::now() + NAME_POLL_PERIOD;
+        }
+    }
+    Some(())
+}
+
+/// Runs the body of a callback, if its environment still has a loader.
+fn with_connection(jvmti: Jvmti, body: impl FnOnce(&Connection)) {
+    contain(|| {
+        let slot = SLOTS.iter().find(|slot| slot.jvmti.get() == Some(&jvmti))?;
+        let connection = lock(&slot.connection).clone()?;
+        connection.is_open().then(|| body(&connection))
+    });
+}
+
+/// Keeps a panic from reaching the JVM.
+fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(body)).ok()
+}
+
+/// No lock is held across a call into the JVM, which may stop at a safepoint whose GC callback
+/// wants the same lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn now_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+fn thread_id() -> u32 {
+    // SAFETY: gettid has no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}

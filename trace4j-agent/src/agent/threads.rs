@@ -1,0 +1,101 @@
+//! Thread names. JVMTI has no event for a rename, so they are polled.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::OnceLock;
+
+use jni_sys::{jfieldID, jobject};
+
+use super::connection::Connection;
+use super::jvmti::{Jni, Jvmti};
+use super::{lock, now_ns};
+use crate::message::Message;
+
+const THREADS_PER_POLL: usize = 128;
+
+/// The ids of `Thread.name` and `Thread.eetop`.
+static FIELDS: OnceLock<(usize, usize)> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+struct Announced {
+    name_hash: u64,
+    ns_tid: u32,
+}
+
+/// What the loader has been told, by `JavaThread`. A thread unseen for a whole round is forgotten.
+#[derive(Default)]
+pub struct KnownThreads {
+    this_round: HashMap<u64, Announced>,
+    last_round: HashMap<u64, Announced>,
+}
+
+/// Sends the name of `thread` if it is new. Its tid is known only to the thread itself, at its start.
+pub fn announce(
+    connection: &Connection,
+    jni: Jni,
+    thread: jobject,
+    starting_tid: Option<u32>,
+) -> Option<()> {
+    let (&(name_field, eetop_field), time_ns) = (FIELDS.get()?, now_ns());
+    let name = jni.string_field(thread, name_field as jfieldID)?;
+    let java_thread = jni.long_field(thread, eetop_field as jfieldID).filter(|it| *it != 0)?;
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    let name_hash = hasher.finish();
+    let before = {
+        let known = lock(&connection.threads);
+        known.this_round.get(&java_thread).or(known.last_round.get(&java_thread)).copied()
+    };
+    let ns_tid = starting_tid.or(before.map(|before| before.ns_tid)).unwrap_or(0);
+    if starting_tid.is_some() || before.is_none_or(|before| before.name_hash != name_hash) {
+        connection
+            .send(&Message::ThreadName { time_ns, ns_tid, java_thread, name })
+            .then_some(())?;
+    }
+    lock(&connection.threads).this_round.insert(java_thread, Announced { name_hash, ns_tid });
+    Some(())
+}
+
+pub struct NamePoll {
+    jvmti: Jvmti,
+    jni: Jni,
+    next_index: usize,
+}
+
+impl NamePoll {
+    pub fn new(jvmti: Jvmti, jni: Jni) -> Option<Self> {
+        let fields = jni.in_local_frame(|| jvmti.thread_fields(jni))?;
+        let find = |wanted: (&str, &str)| {
+            let field = fields.iter().find(|(name, kind, _)| (&**name, &**kind) == wanted);
+            field.map(|(_, _, id)| *id as usize)
+        };
+        let found = (find(("name", "Ljava/lang/String;"))?, find(("eetop", "J"))?);
+        FIELDS.get_or_init(|| found);
+        Some(Self { jvmti, jni, next_index: 0 })
+    }
+
+    pub fn announce_all(&mut self, connection: &Connection) {
+        self.poll(connection, usize::MAX);
+    }
+
+    pub fn announce_some(&mut self, connection: &Connection) {
+        self.poll(connection, THREADS_PER_POLL);
+    }
+
+    fn poll(&mut self, connection: &Connection, limit: usize) {
+        let jni = self.jni;
+        jni.in_local_frame(|| {
+            let threads = self.jvmti.all_threads()?;
+            for thread in threads.iter().skip(self.next_index).take(limit) {
+                announce(connection, jni, *thread, None);
+            }
+            self.next_index = self.next_index.saturating_add(limit);
+            if self.next_index >= threads.len() {
+                self.next_index = 0;
+                let mut known = lock(&connection.threads);
+                known.last_round = std::mem::take(&mut known.this_round);
+            }
+            Some(())
+        });
+    }
+}

@@ -1,0 +1,177 @@
+//! Follows one JVM from its start to its end, on a thread of its own, so that it holds up no other.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, bail, ensure};
+use tokio::sync::mpsc;
+use trace4j_agent::message::Message;
+
+use super::jvm::JvmProcess;
+use super::process::Process;
+use super::waiter::{STEP, Waiter};
+use super::{Event, Selector, library};
+
+/// An agent may send this much at once, which is the code of a very large application, and then
+/// so much a second. Past that it is not read, and has to drop messages.
+const BURST_BYTES: f64 = 64e6;
+const BYTES_PER_SECOND: f64 = 2e6;
+
+/// How long a JVM that was asked for by pid may take to start.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What every follower shares. The events end when the last one lets go of it.
+pub struct Context {
+    pub events: mpsc::Sender<Event>,
+    /// Its other end is closed to detach.
+    pub detach: PipeReader,
+    pub use_agent: bool,
+    /// `None` for JVMs that were asked for by pid.
+    pub selector: Option<Selector>,
+    /// Never sent on: it tells the watcher when everybody has tidied up.
+    pub _presence: std::sync::mpsc::Sender<()>,
+}
+
+impl Context {
+    pub fn spawn(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let context = self.clone();
+        thread::Builder::new().name("attach".into()).spawn(move || work(&context))
+    }
+
+    pub fn send(&self, event: Event) {
+        // With the watcher gone, the detach pipe is closed too, and ends the caller.
+        let _ = self.events.blocking_send(event);
+    }
+
+    /// Returns when the process exits or the tracer detaches.
+    pub fn follow(&self, process: &Process) {
+        let (pid, waiter) = (process.pid, Waiter::new(process, &self.detach));
+        let is_chosen = |jvm: &JvmProcess| {
+            let chooses = |it: &Selector| it.chooses(&jvm.labels, jvm.identity.uid, &jvm.cgroup);
+            self.selector.as_ref().is_none_or(chooses)
+        };
+        match self.wait_for_start(&waiter) {
+            Ok(jvm) if is_chosen(&jvm) => return self.trace(Arc::new(jvm), &waiter),
+            Ok(_) => {}
+            // A process that is exiting has already lost its memory, which explains any error.
+            Err(_) if waiter.ends_within(100 * STEP) && self.selector.is_some() => {}
+            Err(_) if waiter.has_exited() => {
+                self.send(Event::Skipped { pid, reason: "it has exited".into() });
+            }
+            Err(error) => self.send(Event::Skipped { pid, reason: format!("{error:#}") }),
+        }
+        if self.selector.is_some() {
+            // Staying keeps the scan from finding it again.
+            waiter.ends_within(Duration::MAX);
+        }
+    }
+
+    fn wait_for_start(&self, waiter: &Waiter) -> anyhow::Result<JvmProcess> {
+        let began = Instant::now();
+        loop {
+            if let Some(jvm) = JvmProcess::read(waiter.process)? {
+                return Ok(jvm);
+            }
+            let is_overdue = self.selector.is_none() && began.elapsed() > START_PATIENCE;
+            ensure!(!is_overdue, "it has loaded HotSpot, but has not started it");
+            waiter.pause((began.elapsed() / 8).clamp(STEP, Duration::from_secs(5)))?;
+        }
+    }
+
+    fn trace(&self, jvm: Arc<JvmProcess>, waiter: &Waiter) {
+        let pid = jvm.pid;
+        self.send(Event::Found(jvm.clone()));
+        if self.use_agent
+            && let Err(error) = library::load(&jvm, waiter).and_then(|it| self.relay(it, waiter))
+            && !waiter.ends_within(100 * STEP)
+        {
+            self.send(Event::NoAgent { pid, reason: format!("{error:#}") });
+        }
+        waiter.ends_within(Duration::MAX);
+        if waiter.has_exited() {
+            self.send(Event::Gone { pid });
+        }
+    }
+
+    /// Passes on the agent's messages until the JVM exits or the tracer detaches.
+    fn relay(&self, mut socket: UnixStream, waiter: &Waiter) -> anyhow::Result<()> {
+        socket.set_nonblocking(true)?;
+        let (mut pending, mut allowance) = (Vec::new(), Allowance::new(Instant::now()));
+        loop {
+            waiter.until_readable_or_end(socket.as_fd());
+            if waiter.ends_within(Duration::ZERO) {
+                // What was written can still be read, and then comes the end of the stream.
+                socket.shutdown(std::net::Shutdown::Read)?;
+            }
+            let old_bytes = pending.len();
+            let read = (&mut socket).take(64 << 10).read_to_end(&mut pending);
+            let new_bytes = pending.len() - old_bytes;
+            let messages = take_messages(&mut pending).context("its agent sent nonsense")?;
+            if !messages.is_empty() {
+                self.send(Event::Agent { pid: waiter.process.pid, messages });
+            }
+            match read {
+                // An exiting JVM closes the socket some time before it is gone.
+                Ok(0) if waiter.ends_within(Duration::from_secs(2)) => return Ok(()),
+                Ok(0) => bail!("its agent has stopped, as it does when trace4j is held up for 5 s"),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => bail!(error),
+                _ => waiter.ends_within(allowance.spend(new_bytes, Instant::now())),
+            };
+        }
+    }
+}
+
+/// Removes the whole frames from `pending`.
+fn take_messages(pending: &mut Vec<u8>) -> io::Result<Vec<Message>> {
+    let mut rest = &pending[..];
+    let frames = std::iter::from_fn(|| Message::read_frame(&mut rest).transpose());
+    let messages = frames.collect::<io::Result<_>>()?;
+    pending.drain(..pending.len() - rest.len());
+    Ok(messages)
+}
+
+/// Bounds the rate at which an agent can make the loader work.
+struct Allowance {
+    bytes: f64,
+    updated: Instant,
+}
+
+impl Allowance {
+    /// Each read counts as at least this, which bounds wake-ups too.
+    const MIN_READ_BYTES: usize = 8 << 10;
+
+    fn new(now: Instant) -> Self {
+        Self { bytes: BURST_BYTES, updated: now }
+    }
+
+    /// Returns how long to wait before reading again.
+    fn spend(&mut self, bytes: usize, now: Instant) -> Duration {
+        let earned = (now - self.updated).as_secs_f64() * BYTES_PER_SECOND;
+        self.bytes =
+            (self.bytes + earned).min(BURST_BYTES) - bytes.max(Self::MIN_READ_BYTES) as f64;
+        self.updated = now;
+        Duration::from_secs_f64((-self.bytes).max(0.0) / BYTES_PER_SECOND)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_held_to_the_rate_after_the_burst() {
+        let start = Instant::now();
+        let (mut allowance, mut now) = (Allowance::new(start), start);
+        for _ in 0..2000 {
+            now += allowance.spend(50_000, now);
+        }
+        assert_eq!((now - start).as_secs_f64().round(), (100e6 - BURST_BYTES) / BYTES_PER_SECOND);
+    }
+}

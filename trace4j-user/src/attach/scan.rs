@@ -1,0 +1,111 @@
+//! Finds JVMs as they start.
+//!
+//! A JVM creates threads after it has mapped libjvm, and the kernel says which id it gave out last.
+//! So only processes with new threads are looked at, and an idle host costs one read a period.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::follow::Context;
+use super::jvm::libjvm_base;
+use super::launch::Family;
+use super::process::{Process, Status};
+use super::waiter::any_ready;
+
+const HOST_PERIOD: Duration = Duration::from_millis(50);
+
+/// A command's JVMs may be short-lived, and are what the user came for.
+const COMMAND_PERIOD: Duration = Duration::from_millis(10);
+
+/// For hosts that hide the last id, as LXCFS does.
+const FULL_SCAN_PERIOD: Duration = Duration::from_secs(60);
+
+/// With more new ids than this, listing the processes is quicker.
+const MAX_NEW_IDS: u32 = 1000;
+
+/// A process that keeps creating threads without being a JVM is looked at ever less often.
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+
+pub fn all_pids() -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn last_id() -> u32 {
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    load.split_whitespace().last().and_then(|id| id.parse().ok()).unwrap_or(0)
+}
+
+/// The process of a thread, if it has several. A JVM's child has one until it runs its program.
+pub fn threaded_process(id: u32) -> Option<u32> {
+    let status = Status::of(id).ok().filter(|status| status.number("Threads") > Some(1))?;
+    status.number("Tgid").filter(|pid| *pid != std::process::id())
+}
+
+/// The process, if it has loaded a JVM of any kind.
+pub fn open_if_jvm(pid: u32) -> Option<Process> {
+    let process = Process::open(pid).ok()?;
+    (!matches!(libjvm_base(&process.maps().ok()?), Ok(None))).then_some(process)
+}
+
+struct Candidate {
+    /// Even reading a memory map can hang, so the look is taken on the follower's thread.
+    follower: Option<JoinHandle<()>>,
+    has_new_threads: bool,
+    next_look: Instant,
+    backoff: Duration,
+}
+
+/// Starts a follower for every JVM, or every one of `family`, until the tracer detaches.
+pub fn run(context: &Arc<Context>, family: Option<Family>) {
+    let period = if family.is_some() { COMMAND_PERIOD } else { HOST_PERIOD };
+    let mut candidates = FxHashMap::<u32, Candidate>::default();
+    let (mut seen_id, mut next_full_scan) = (0, Instant::now());
+    loop {
+        let (newest_id, now) = (last_id(), Instant::now());
+        let ids = if now >= next_full_scan || newest_id.wrapping_sub(seen_id) > MAX_NEW_IDS {
+            next_full_scan = now + FULL_SCAN_PERIOD;
+            all_pids()
+        } else {
+            (seen_id + 1..=newest_id).collect()
+        };
+        seen_id = newest_id;
+        for pid in ids.into_iter().filter_map(threaded_process) {
+            let new = Candidate {
+                follower: None,
+                has_new_threads: true,
+                next_look: now,
+                backoff: period,
+            };
+            candidates.entry(pid).or_insert(new).has_new_threads = true;
+        }
+        candidates.retain(|&pid, candidate| {
+            candidate.follower.take_if(|follower| follower.is_finished());
+            if candidate.follower.is_none()
+                && candidate.has_new_threads
+                && now >= candidate.next_look
+            {
+                candidate.follower = context.spawn(move |context| look(context, pid, family)).ok();
+                candidate.has_new_threads = candidate.follower.is_none();
+                candidate.next_look = now + candidate.backoff;
+                candidate.backoff = (candidate.backoff * 2).min(MAX_BACKOFF);
+            }
+            candidate.follower.is_some() || now < candidate.next_look + MAX_BACKOFF
+        });
+        if any_ready(&[context.detach.as_fd()], period) {
+            return;
+        }
+    }
+}
+
+fn look(context: &Context, pid: u32, family: Option<Family>) {
+    if family.is_none_or(|family| family.includes(pid))
+        && let Some(process) = open_if_jvm(pid)
+    {
+        context.follow(&process);
+    }
+}
