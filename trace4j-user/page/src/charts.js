@@ -1,7 +1,7 @@
 // The histogram and the scatter plot of one method's calls. Both paint pixels, not calls, so a
 // million calls cost one pass.
 
-import { TIERS, UNFINISHED, data, timeRange } from "./data.js";
+import { TIERS, UNFINISHED, data, firstIndex, timeRange } from "./data.js";
 import { hideTip, showTip } from "./dom.js";
 import { amount, counted, percent } from "./format.js";
 import { chooseRange } from "./overview.js";
@@ -26,7 +26,23 @@ function valueAxis(calls) {
   );
 }
 
-/** @param {number} call an index into `DOT_COLOURS` */
+/**
+ * Visits the runs of calls that share a step of the value axis, with few logarithms taken.
+ * @param {Uint32Array} calls ascending @param {(position: number) => number} stepAt
+ * @param {(step: number, first: number, last: number) => void} visit `last` is exclusive
+ */
+function forEachRun(calls, stepAt, visit) {
+  const values = data.values[state.metric];
+  const stepOf = (/** @type {number} */ at) => stepAt(toLog(values[calls[at]]));
+  for (let first = 0; first < calls.length;) {
+    const step = stepOf(first);
+    const last = firstIndex(first + 1, calls.length, (at) => stepOf(at) !== step);
+    visit(step, first, last);
+    first = last;
+  }
+}
+
+/** @param {number} call @returns {number} an index into `DOT_COLOURS` */
 export function dotColour(call) {
   const { exit, flags, tier } = data.calls;
   const isSlowed = flags[call] & data.flags.slowed;
@@ -52,7 +68,6 @@ function paintMarker(chart, text, value, line) {
 
 /** @param {Uint32Array} calls ascending @param {Row} row @returns {Plot} */
 export function histogram(calls, row) {
-  const values = data.values[state.metric];
   const { unit } = data.metrics[state.metric];
   const x = valueAxis(calls);
   const length = Math.max(16, Math.min(72, Math.round(2 * Math.sqrt(calls.length))));
@@ -63,12 +78,16 @@ export function histogram(calls, row) {
     Math.max(0, Math.min(length - 1, Math.floor((position - x.range[0]) / step)));
   /** @param {number} bin */
   const edge = (bin) => x.range[0] + bin * step;
-  for (const call of calls) {
-    if (data.calls.exit[call] === UNFINISHED) continue;
-    const bin = bins[binAt(toLog(values[call]))];
-    bin.share += data.calls.weight[call] / row.calls;
-    bin.timed++;
-  }
+  const { exit, weight } = data.calls;
+  forEachRun(calls, binAt, (bin, first, last) => {
+    let [sum, timed] = [0, 0];
+    for (let at = first; at < last; at++) {
+      if (exit[calls[at]] === UNFINISHED) continue;
+      sum += weight[calls[at]];
+      timed++;
+    }
+    bins[bin] = { share: sum / row.calls, timed };
+  });
   /** @param {Chart} chart */
   const paint = (chart) => {
     const { ctx: pen, bbox } = chart;
@@ -137,9 +156,11 @@ export function scatter(calls) {
     if (size[0] !== width || size[1] !== height) {
       [width, height] = size;
       grid = new Int32Array(width * height).fill(NONE);
-      for (const call of calls) {
-        grid[rowOf(toLog(values[call])) * width + columnOf(data.calls.start[call])] = call;
-      }
+      const { start } = data.calls;
+      forEachRun(calls, rowOf, (row, first, last) => {
+        for (let at = first; at < last; at++)
+          grid[row * width + columnOf(start[calls[at]])] = calls[at];
+      });
     }
     pen.translate(bbox.left, bbox.top);
     pen.scale(devicePixelRatio, devicePixelRatio);

@@ -108,10 +108,7 @@ function hover(event) {
 function zoomTo(box) {
   if (!box) return;
   zoomed = box;
-  const y = box.depth * ROW_PX;
-  if (y < surface.top || y > surface.top + surface.height - ROW_PX) {
-    surface.scroller.scrollTop = y - surface.height / 2;
-  }
+  surface.reveal(box.depth * ROW_PX);
   if (box.parent) update({ method: box.method });
   surface.redraw();
 }

@@ -67,7 +67,7 @@ function drawHead(row) {
     byId("method-head"),
     element("h2", "", before, short, after),
     figures(row),
-    ...(isWhole ? findings.map(findingCard) : []),
+    isWhole && element("div", "findings", ...findings.map(findingCard)),
     notes && element("p", "caveat", notes),
   );
 }
@@ -85,7 +85,7 @@ function whyUntimed(row) {
 function drawBand() {
   const { unit, label } = data.metrics[state.metric];
   const limits = state.band?.map((value) => amount(Math.max(0, value), unit)).join(" to ");
-  fill(byId("histogram-title"), `Calls by ${label}`);
+  fill(byId("histogram-title"), `${label} per call`);
   fill(
     byId("band"),
     limits ? button("chip", () => update({ band: null }), `${limits}  ✕`) : "Drag to pick calls",
@@ -95,7 +95,7 @@ function drawBand() {
 /** @param {Uint32Array} calls */
 function drawLegend(calls) {
   const used = DOT_COLOURS.map(() => false);
-  for (const call of calls) used[dotColour(call)] = true;
+  for (let at = 0; at < calls.length; at++) used[dotColour(calls[at])] = true;
   const items = DOT_COLOURS.map(
     (name, index) => used[index] && legendItem(name, TIERS[index] ?? name),
   );

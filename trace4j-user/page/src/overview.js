@@ -4,7 +4,7 @@ import { data, forEachSample, isJvmShown, sampledNs, timeRange, wholeRange } fro
 import { button, byId, fill, legendItem, showTip } from "./dom.js";
 import { moment } from "./format.js";
 import { plotIn, timeAxis } from "./plot.js";
-import { state, update, watch } from "./state.js";
+import { derived, state, update, watch } from "./state.js";
 import { colour } from "./theme.js";
 
 /** @import { Chart } from "./plot.js" */
@@ -16,7 +16,7 @@ const MOST_BARS = 240;
 /** With fewer sample periods than this, a bar shows the sampler's rhythm rather than the load. */
 const PERIODS_PER_BAR = 10;
 
-function busyCores() {
+const busyCores = derived(["jvm"], () => {
   const periodNs = Math.max(1, ...data.jvms.map((jvm) => jvm.samplePeriodNs));
   const periods = Math.max(PERIODS_PER_BAR, Math.ceil(data.durationNs / periodNs / MOST_BARS));
   const barNs = Math.min(data.durationNs, periods * periodNs);
@@ -33,7 +33,7 @@ function busyCores() {
   };
   forEachSample(add, wholeRange());
   return { bars, barNs, barAt };
-}
+});
 
 /** @param {Chart} chart @param {number[][]} bars @param {number} barNs */
 function paint(chart, bars, barNs) {

@@ -47,7 +47,9 @@ function timedPaths() {
   const paths = new Map();
   const { stack, weight, exit } = data.calls;
   const values = data.values[state.metric];
-  for (const call of callsInBand()) {
+  const calls = callsInBand();
+  for (let at = 0; at < calls.length; at++) {
+    const call = calls[at];
     if (exit[call] !== UNFINISHED) add(paths, stack[call], values[call], weight[call]);
   }
   return paths;

@@ -4,6 +4,7 @@ import { element, hideTip } from "./dom.js";
 import { FONT } from "./theme.js";
 
 const CHARACTER_PX = 6.1;
+const MARGIN_PX = 24;
 
 export class Surface {
   /** @param {HTMLElement} scroller @param {(pen: CanvasRenderingContext2D) => void} paint */
@@ -13,18 +14,12 @@ export class Surface {
     this.canvas = element("canvas", "");
     this.content = element("div", "", this.canvas);
     this.pending = false;
+    // As last painted: asking the element each time would cost more than the painting.
+    this.width = this.height = 0;
     scroller.append(this.content);
     scroller.onscroll = () => this.redraw();
     scroller.onpointerleave = hideTip;
     new ResizeObserver(() => this.redraw()).observe(scroller);
-  }
-
-  get width() {
-    return this.scroller.clientWidth;
-  }
-
-  get height() {
-    return this.scroller.clientHeight;
   }
 
   get top() {
@@ -36,12 +31,21 @@ export class Surface {
     this.content.style.height = `max(100%, ${px}px)`;
   }
 
+  /** Scrolls to a height in the content, unless it is well in sight. @param {number} y */
+  reveal(y) {
+    const { scrollTop, clientHeight } = this.scroller;
+    if (y < scrollTop + MARGIN_PX || y > scrollTop + clientHeight - MARGIN_PX) {
+      this.scroller.scrollTop = y - clientHeight / 2;
+    }
+  }
+
   /** Paints at most once a frame. */
   redraw() {
     if (this.pending) return;
     this.pending = true;
     requestAnimationFrame(() => {
       this.pending = false;
+      [this.width, this.height] = [this.scroller.clientWidth, this.scroller.clientHeight];
       const { canvas, width, height } = this;
       const pen = canvas.getContext("2d");
       if (!pen || !width || !height) return;

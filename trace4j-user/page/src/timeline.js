@@ -149,9 +149,7 @@ export function showInTimeline(call) {
   look((data.calls.start[call] + endOf(call) - span) / 2, span);
   const holds = (/** @type {Row} */ row) => row.holdsCalls && call >= row.first && call < row.last;
   const y = placed.flatMap((box) => box.rows).find(({ row }) => holds(row))?.top ?? 0;
-  if (y < surface.top + RULER_PX || y > surface.top + surface.height - RULER_PX) {
-    surface.scroller.scrollTop = y - surface.height / 2;
-  }
+  surface.reveal(y);
   surface.scroller.focus();
 }
 

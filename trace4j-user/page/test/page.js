@@ -155,7 +155,7 @@ const SCENARIOS = {
 
   async is_filtered(page) {
     assert.deepEqual(await names(page), ["Orders.save"]);
-    await shows(page, "#tab-method", /Calls by off-CPU time/, /Timed 200/, /p50 2\.00 ms/);
+    await shows(page, "#tab-method", /Off-CPU time per call/, /Timed 200/, /p50 2\.00 ms/);
     const held = await page.evaluate(() => JSON.stringify(modules["./data.js"].data));
     assert.doesNotMatch(held, /onerror|Tiny/);
     await press(page, "3");
