@@ -2,8 +2,10 @@
 //!
 //! Everything here computes and nothing prints. It knows only [`crate::recording::Trace`].
 
+pub mod diff;
 mod distribution;
 pub mod explain;
+pub mod jit;
 mod metric;
 mod names;
 mod paths;

@@ -1,10 +1,12 @@
 //! The command line: one module for each command.
 
+mod diff;
 mod doctor;
 mod explain;
 mod export;
 mod fleet;
 pub mod input;
+mod jit;
 mod manual;
 mod output;
 pub mod page;
@@ -35,6 +37,10 @@ enum Command {
     Explain(explain::Args),
     /// Find the methods that make up the run's phases
     Phases(phases::Args),
+    /// Show a method's compilations, its inlining and its hot instructions
+    Jit(jit::Args),
+    /// Compare two recordings, method by method
+    Diff(diff::Args),
     /// Write one HTML page to explore recordings in a browser, offline
     View(view::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
@@ -58,6 +64,8 @@ impl Command {
             Self::Explain(args) => explain::run(args),
             Self::Phases(args) => phases::run(args),
             Self::View(args) => view::run(args),
+            Self::Jit(args) => jit::run(args),
+            Self::Diff(args) => diff::run(args),
             Self::Export(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),

@@ -109,20 +109,17 @@ impl WeightsBuilder {
     }
 }
 
-/// Gives each gap to the windows on both sides of it, half each.
+/// Gives each gap to the windows on both sides of the one that ends it, half each. That one gets
+/// none: after a short gap it is still inside the last burst, so it would count bursts short.
 fn share_gaps(parts: &[NamedPart], unwatched_ns: &mut [f32]) {
-    let mut previous: Option<usize> = None;
-    let mut gap_ns = 0.0;
+    let watched: Vec<_> = parts.iter().filter(|part| part.watched).collect();
+    let Some(last) = watched.len().checked_sub(1) else { return };
+    let mut next: usize = 0;
     for part in parts {
-        gap_ns += part.unwatched_before_ns as f32;
-        if part.watched {
-            unwatched_ns[previous.unwrap_or(part.ordinal)] += gap_ns / 2.0;
-            unwatched_ns[part.ordinal] += gap_ns / 2.0;
-            (previous, gap_ns) = (Some(part.ordinal), 0.0);
+        for neighbour in [next.saturating_sub(1), last.min(next + 1)] {
+            unwatched_ns[watched[neighbour].ordinal] += part.unwatched_before_ns as f32 / 2.0;
         }
-    }
-    if let Some(last) = previous {
-        unwatched_ns[last] += gap_ns;
+        next += usize::from(part.watched);
     }
 }
 

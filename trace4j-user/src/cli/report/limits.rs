@@ -10,7 +10,7 @@ const MAX_LISTED: usize = 12;
 
 pub(super) fn write(page: &mut Page, report: &Report, shown: &[&MethodRow]) {
     let named: Vec<_> = shown.iter().filter(|row| row.coverage.is_some()).collect();
-    section(page, "Coverage of --method", named.iter().map(|row| coverage(row, report)).collect());
+    section(page, "Named methods", named.iter().map(|row| coverage(row, report)).collect());
     section(page, "Not resolved", unresolved(report, shown));
     let quality = &report.quality;
     let mut notes: Vec<_> = quality.notes.iter().take(MAX_LISTED).cloned().collect();
@@ -35,7 +35,7 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
     let (calls, name) = (&row.figures.calls, &row.method);
     let mut words = match row.coverage {
         Some(coverage) if calls.invocations > 0 => format!(
-            "{name}: {} of {} {} calls timed ({}), watched for {} of the time.",
+            "{name}: {} of {} {} calls timed (coverage {}), watched for {} of the time.",
             calls.invocations,
             if calls.calls_are_lower_bound { "at least" } else { "about" },
             count(calls.estimated_calls),
@@ -44,7 +44,7 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
         ),
         coverage => {
             let watched = percent(coverage.map_or(0.0, |coverage| coverage.time));
-            format!("{name}: no call was timed, and it was watched for {watched} of the time.")
+            format!("{name}: no call was timed (coverage 0%), watched for {watched} of the time.")
         }
     };
     if row.off_cpu_ns >= 0.01 * report.duration_ns as f64 {
@@ -80,8 +80,7 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     let mut items = Vec::new();
     if let Some(names) = some(shown().filter(|row| row.figures.calls.unresolved_share >= 0.5)) {
         items.push(format!(
-            "Most calls of {names} are shorter than {}, which cannot be told from the probe's own \
-             scatter. A count marked ≥ is only a lower bound; shares of time hold.",
+            "Most calls of {names} are shorter than the resolution of {}. A count marked ≥ is only a lower bound; shares of time hold.",
             duration(quality.resolution_ns as f64)
         ));
     }
@@ -161,7 +160,7 @@ fn tracing(quality: &Quality) -> Vec<(&'static str, Tone, String)> {
     let stacks = &quality.stacks;
     if let Some(share) = stacks.whole_share {
         let faults = [
-            (stacks.truncated, "too deep"),
+            (stacks.truncated, "truncated"),
             (stacks.virtual_thread, "end at a virtual thread's heap frames"),
             (stacks.broken, "broken"),
         ];

@@ -1,0 +1,175 @@
+//! A method's mean call in one recording, and how uncertain it is.
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use crate::analysis::profile::{Profile, ratio};
+use crate::analysis::report::named_methods;
+use crate::analysis::timeline::Timeline;
+use crate::analysis::{Metric, View};
+use crate::recording::{Exit, MethodId, Selection};
+
+/// Fewer clusters than this give no usable variance.
+const MIN_CLUSTERS: usize = 4;
+
+/// Neighbouring windows are alike too, so the variance is also taken between this many stretches.
+const STRETCHES: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Estimate {
+    pub invocations: u64,
+    pub windows: usize,
+    pub estimated_calls: f64,
+    pub mean: f64,
+    /// Of the application's CPU time, callees included.
+    pub share: f64,
+    #[serde(skip)]
+    pub(super) error: Option<Error>,
+    #[serde(skip)]
+    pub(super) named: bool,
+    #[serde(skip)]
+    inlined_share: f64,
+    /// Each tier's share of the timed cost.
+    #[serde(skip)]
+    tiers: [f64; 4],
+}
+
+/// The variance of the logarithm of a mean, and its degrees of freedom.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Error {
+    pub variance: f64,
+    pub freedom: f64,
+}
+
+impl Estimate {
+    /// From 0 to 1: how unlike each other two methods' tiers, or their shares of inlining, are.
+    pub(super) fn code_distance(&self, other: &Self) -> f64 {
+        let tiers: f64 = self.tiers.iter().zip(other.tiers).map(|(a, b)| (a - b).abs()).sum();
+        f64::max(tiers / 2.0, (self.inlined_share - other.inlined_share).abs())
+    }
+}
+
+/// Consecutive calls of one method in one window.
+#[derive(Clone, Copy)]
+struct Run {
+    window: u64,
+    start_ns: u64,
+    weight: f64,
+    sum: f64,
+}
+
+#[derive(Default)]
+struct Gathered {
+    invocations: u64,
+    runs: Vec<Run>,
+    tiers: [f64; 4],
+}
+
+pub(super) struct Estimates {
+    pub methods: Vec<(MethodId, Estimate)>,
+    /// Those of the application.
+    pub samples: f64,
+}
+
+pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
+    let (profile, named, waits) =
+        (Profile::new(view), named_methods(view), Timeline::of_waits(&view.trace));
+    let mut gathered: FxHashMap<MethodId, Gathered> = FxHashMap::default();
+    view.for_each_window(|window, calls| {
+        // A window on a named method may last the whole run, and has to be its own replication.
+        let is_long = matches!(window.selection, Selection::Named { .. });
+        let run_calls = if is_long { calls.len().div_ceil(MIN_CLUSTERS) } else { calls.len() };
+        for run in calls.chunks(run_calls.max(1)) {
+            let start_ns = run[0].invocation.start_ns;
+            for call in run.iter().filter(|call| call.invocation.exit != Exit::Unfinished) {
+                let Some(mut value) = metric.of(call.invocation) else { continue };
+                if matches!(metric, Metric::Wall | Metric::OffCpu) {
+                    // Waiting for a CPU measures the host's load, not the program.
+                    let preempted =
+                        waits.inside(call.invocation).iter().filter(|wait| wait.preempted);
+                    let lost_ns =
+                        preempted.map(|wait| wait.duration_ns).fold(0, u64::saturating_add);
+                    value -= lost_ns.min(call.invocation.wall_ns - call.invocation.cpu_ns);
+                }
+                let own = gathered.entry(call.invocation.method).or_default();
+                if own
+                    .runs
+                    .last()
+                    .is_none_or(|last| (last.window, last.start_ns) != (window.id, start_ns))
+                {
+                    own.runs.push(Run { window: window.id, start_ns, weight: 0.0, sum: 0.0 });
+                }
+                let last = own.runs.last_mut().expect("just made sure of one");
+                last.weight += call.weight;
+                last.sum += call.weight * value as f64;
+                own.invocations += 1;
+                own.tiers[call.invocation.tier as usize] +=
+                    call.weight * call.invocation.cpu_ns as f64;
+            }
+        }
+    })?;
+    let ids: FxHashSet<_> = gathered.keys().chain(profile.methods.keys()).copied().collect();
+    let estimate = |id: MethodId| {
+        let Gathered { invocations, runs, tiers } = gathered.remove(&id).unwrap_or_default();
+        let (sampled, (weight, sum)) = (profile.of(id), total(&runs));
+        let clusters = clusters(runs);
+        let estimate = Estimate {
+            invocations,
+            windows: clusters.windows,
+            estimated_calls: weight,
+            mean: ratio(sum, weight),
+            share: profile.share(sampled.total_ns),
+            error: error(&clusters.sums, metric.floor()),
+            named: named.contains(&id),
+            inlined_share: ratio(sampled.inlined_ns, sampled.total_ns),
+            tiers: tiers.map(|own| ratio(own, tiers.iter().sum())),
+        };
+        (id, estimate)
+    };
+    let methods = ids.into_iter().filter(|id| view.has_method(*id)).map(estimate).collect();
+    let application = ratio(profile.split.application_ns, profile.split.total_ns());
+    Ok(Estimates { methods, samples: application * profile.samples as f64 })
+}
+
+fn total(runs: &[Run]) -> (f64, f64) {
+    runs.iter().fold((0.0, 0.0), |(weight, sum), run| (weight + run.weight, sum + run.sum))
+}
+
+struct Clusters {
+    windows: usize,
+    /// The weight and the weighted sum of each, in time order.
+    sums: Vec<(f64, f64)>,
+}
+
+/// Whole windows where there are enough of them, and otherwise their runs of calls.
+fn clusters(mut runs: Vec<Run>) -> Clusters {
+    runs.sort_by_key(|run| (run.window, run.start_ns));
+    let by_window = runs.chunk_by(|a, b| a.window == b.window);
+    let windows = by_window.clone().count();
+    let mut groups: Vec<_> =
+        if windows >= MIN_CLUSTERS { by_window.collect() } else { runs.chunks(1).collect() };
+    groups.sort_by_key(|group| group[0].start_ns);
+    Clusters { windows, sums: groups.into_iter().map(total).collect() }
+}
+
+/// The larger of the errors between clusters and between stretches of them.
+fn error(clusters: &[(f64, f64)], floor: f64) -> Option<Error> {
+    let add =
+        |part: &[(f64, f64)]| part.iter().fold((0.0, 0.0), |all, it| (all.0 + it.0, all.1 + it.1));
+    let (weight, sum) = add(clusters);
+    let between = |parts: &[(f64, f64)]| {
+        let count = parts.len() as f64;
+        let squares: f64 = parts.iter().map(|part| (part.1 - part.0 * sum / weight).powi(2)).sum();
+        let variance = squares * count / (count - 1.0) / sum.max(floor * weight).powi(2);
+        // A few heavy parts carry as little information as a few parts.
+        let effective = weight * weight / parts.iter().map(|part| part.0 * part.0).sum::<f64>();
+        Error { variance, freedom: (effective - 1.0).max(2.0) }
+    };
+    (clusters.len() >= MIN_CLUSTERS).then(|| {
+        let stretches: Vec<_> =
+            clusters.chunks(clusters.len().div_ceil(STRETCHES)).map(add).collect();
+        let (fine, coarse) = (between(clusters), between(&stretches));
+        if coarse.variance > fine.variance { coarse } else { fine }
+    })
+}
