@@ -1,1 +1,50 @@
-fn main() {}
+//! The eBPF programs: the kernel's side of the library in this package.
+#![no_std]
+#![no_main]
+
+mod kernel;
+mod maps;
+mod paths;
+mod sample;
+mod switch;
+mod thread_name;
+mod trap;
+
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use trace4j_ebpf::records::RecordKind;
+
+#[perf_event]
+pub fn on_clock(context: PerfEventContext) -> u32 {
+    sample::take(&context, RecordKind::CLOCK_SAMPLE);
+    0
+}
+
+#[perf_event]
+pub fn on_event(context: PerfEventContext) -> u32 {
+    sample::take(&context, RecordKind::EVENT_SAMPLE);
+    0
+}
+
+/// Returns 1 whatever happens: from Linux 6.10 on, only that spends the breakpoint's limit.
+#[perf_event]
+pub fn on_trap(context: PerfEventContext) -> u32 {
+    trap::take(&context);
+    1
+}
+
+#[raw_tracepoint(tracepoint = "sched_switch")]
+pub fn on_switch(context: RawTracePointContext) -> i32 {
+    switch::take(&context);
+    0
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses an endless loop, and so any program that could get here.
+    loop {}
+}

@@ -1,0 +1,111 @@
+//! Inferred call paths: a stack height and a return address nearly always identify the path
+//! (Mytkowicz, Coughlin and Diwan), so a trap can look it up instead of walking.
+//!
+//! "Nearly" is not enough, so a look-up also confirms one word of each frame. That is still far
+//! cheaper than a walk: the stack is in the cache, and the JVM's code tables are not.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::machine::{Machine, index_below};
+use crate::records::WalkEnd;
+use crate::walk::Walker;
+
+/// Deeper paths are always walked.
+pub const MAX_CHECKS: usize = 128;
+
+/// For each CPU.
+pub const KNOWN_PATHS: u32 = 128;
+
+/// One inference in this many is checked by a walk.
+const CHECK_EVERY: u32 = 32;
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Check {
+    pub height_bytes: u32,
+    pub low_half: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct KnownPath {
+    key: u64,
+    hash: u64,
+    pub path: u64,
+    frame_count: u32,
+    hits: u32,
+    /// A check found this key with another path, so it is walked from then on.
+    ambiguous: u32,
+    confirmed: u32,
+    checks: [Check; MAX_CHECKS],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Lookup {
+    Miss,
+    Hit,
+    /// A hit whose turn it is to be checked.
+    Check,
+}
+
+#[inline(always)]
+pub fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(23) ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+#[inline(always)]
+pub fn key(jvm_serial: u32, height_bytes: u64, return_pc: u64) -> u64 {
+    mix(mix(u64::from(jvm_serial), height_bytes), return_pc) | 1
+}
+
+#[inline(always)]
+pub fn table_index(key: u64) -> u32 {
+    (key >> 48) as u32 % KNOWN_PATHS
+}
+
+impl KnownPath {
+    #[inline(always)]
+    pub fn look_up(&mut self, machine: impl Machine, key: u64, stack_base: u64) -> Lookup {
+        if self.key != key || self.ambiguous != 0 {
+            return Lookup::Miss;
+        }
+        self.confirmed = 0;
+        machine.repeat(self.frame_count, |index| {
+            let check = &self.checks[index_below::<MAX_CHECKS>(index)];
+            let slot = stack_base.wrapping_sub(u64::from(check.height_bytes));
+            let holds = machine.value::<u32>(slot) == check.low_half;
+            self.confirmed = self.confirmed.wrapping_add(u32::from(holds));
+            holds
+        });
+        if self.confirmed != self.frame_count {
+            return Lookup::Miss;
+        }
+        self.hits = self.hits.wrapping_add(1);
+        if self.hits.is_multiple_of(CHECK_EVERY) { Lookup::Check } else { Lookup::Hit }
+    }
+
+    /// Whether the walk that followed a [`Lookup::Check`] found the same path.
+    #[inline(always)]
+    pub fn agrees_with(&mut self, walker: &Walker) -> bool {
+        self.ambiguous = u32::from(self.hash != walker.hash);
+        self.ambiguous == 0
+    }
+
+    #[inline(always)]
+    pub fn learn(&mut self, machine: impl Machine, key: u64, walker: &Walker) {
+        let head = &walker.stack.head;
+        if head.end != WalkEnd::WHOLE || head.frame_count as usize > MAX_CHECKS {
+            return;
+        }
+        if self.key != key {
+            (self.key, self.ambiguous) = (key, 0);
+        }
+        (self.hash, self.path, self.frame_count) = (walker.hash, head.path, head.frame_count);
+        machine.repeat(head.frame_count, |index| {
+            let index = index_below::<MAX_CHECKS>(index);
+            self.checks[index] = walker.checks[index];
+            true
+        });
+    }
+}

@@ -1,0 +1,119 @@
+//! Where one JVM keeps what the kernel reads. The loader fills this in from VMStructs.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Non-method code, profiled code and non-profiled code, and one to spare.
+pub const MAX_CODE_HEAPS: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    pub start: u64,
+    pub length: u64,
+}
+
+impl Span {
+    pub fn between(start: u64, end: u64) -> Self {
+        Self { start, length: end.saturating_sub(start) }
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.length
+    }
+
+    #[inline(always)]
+    pub fn end(&self) -> u64 {
+        self.start.wrapping_add(self.length)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct CodeHeap {
+    pub memory: Span,
+    pub segment_map: u64,
+    pub segment_shift: u64,
+}
+
+/// Offsets in a code blob's header, counted from its `HeapBlock`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlobLayout {
+    pub block_bytes: u32,
+    pub header_bytes: u32,
+    pub used: u32,
+    pub name: u32,
+    pub size: u32,
+    pub frame_words: u32,
+    pub frame_complete: u32,
+    pub code_begin: u32,
+    pub compile_id: u32,
+    pub deopt_handler: u32,
+    pub deopt_mh_handler: u32,
+    pub original_pc: u32,
+    /// Nonzero where `code_begin` and the handlers are pointers (JDK 11 to 22), not offsets.
+    pub holds_pointers: u32,
+    pub frame_complete_is_short: u32,
+}
+
+/// Offsets in a `JavaThread`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadLayout {
+    pub anchor: u32,
+    pub state: u32,
+    pub stack_base: u32,
+    pub stack_size: u32,
+    pub deoptimising: u32,
+    pub allocated_bytes: u32,
+    pub tlab_start: u32,
+    pub tlab_top: u32,
+    pub object: u32,
+    /// Nonzero where `object` points at a cell that holds the reference (JDK 16 on).
+    pub object_is_handle: u32,
+    /// The handle of the mounted thread; 0 before virtual threads.
+    pub mounted: u32,
+    pub in_java_state: u32,
+}
+
+/// How to get from a `java.lang.Thread` to the bytes of its name.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct NameLayout {
+    pub reference_base: u64,
+    pub reference_shift: u32,
+    pub references_are_narrow: u32,
+    /// 0 where names are not to be read.
+    pub thread_name: u32,
+    pub string_value: u32,
+    /// 0 where strings are arrays of `char` (JDK 8).
+    pub string_coder: u32,
+    pub array_length: u32,
+    pub array_data: u32,
+    pub unused: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct JvmLayout {
+    pub code_cache: Span,
+    pub heaps: [CodeHeap; MAX_CODE_HEAPS],
+    pub interpreter: Span,
+    /// The codelets that build an interpreted frame.
+    pub method_entries: Span,
+    /// The codelet that unwinds an interpreted frame for an exception.
+    pub exception_handling: Span,
+    pub call_stub_return: u64,
+    pub names: NameLayout,
+    pub blob: BlobLayout,
+    pub thread: ThreadLayout,
+    pub call_wrapper_anchor: u32,
+    pub method_const_method: u32,
+    pub const_method_bytes: u32,
+    pub const_method_code_size: u32,
+    /// How far below an interpreted frame's fp its bytecode pointer is.
+    pub bcp_below_fp: u32,
+    /// Of the word in an object's header that holds its class.
+    pub object_class: u32,
+}

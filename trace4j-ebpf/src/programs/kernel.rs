@@ -1,0 +1,150 @@
+//! The kernel's helpers: memory, time, and who is running.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::helpers::generated as helpers;
+use bytemuck::Pod;
+use trace4j_ebpf::machine::{Machine, Registers, at};
+use trace4j_ebpf::records::{Head, RecordKind};
+use trace4j_ebpf::tables::{JvmEntry, MAX_COUNTERS};
+use trace4j_ebpf::window::Window;
+
+use crate::maps::{self, setting};
+
+const MAX_NAMESPACES_BELOW_LOADER: usize = 3;
+
+/// The address space of the thread that is running.
+#[derive(Clone, Copy)]
+pub struct Current;
+
+impl Machine for Current {
+    #[inline(always)]
+    fn read(self, address: u64, into: &mut [u8]) {
+        let (start, length) = (into.as_mut_ptr().cast(), into.len() as u32);
+        // SAFETY: the helper writes `length` bytes at `start`, zeros if the source faults.
+        unsafe { helpers::bpf_probe_read_user(start, length, address as *const c_void) };
+    }
+
+    #[inline(always)]
+    fn repeat(self, times: u32, mut step: impl FnMut(u32) -> bool) {
+        extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, step: &mut F) -> u64 {
+            if step(index) { 0 } else { 1 }
+        }
+        #[inline(always)]
+        fn run<F: FnMut(u32) -> bool>(times: u32, step: &mut F) {
+            let context = core::ptr::from_mut(step).cast();
+            // SAFETY: the helper calls `call` with the context, which outlives the loop.
+            unsafe { helpers::bpf_loop(times, call::<F> as *mut c_void, context, 0) };
+        }
+        run(times, &mut step);
+    }
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn head(kind: RecordKind, jvm: &JvmEntry, tid: u32, time_ns: u64) -> Head {
+    // SAFETY: the helper takes no arguments.
+    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    Head { kind, jvm_serial: jvm.serial, tid, cpu, time_ns }
+}
+
+#[inline(always)]
+fn kernel_value<T: Pod>(address: u64) -> T {
+    let mut value = T::zeroed();
+    let start = core::ptr::from_mut(&mut value).cast();
+    // SAFETY: the helper writes a `T`'s bytes at `start`, zeros if the source faults.
+    unsafe { helpers::bpf_probe_read_kernel(start, size_of::<T>() as u32, address as _) };
+    value
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { helpers::bpf_get_current_task() })
+    }
+
+    /// Its id in the loader's pid namespace; 0 if it is outside that.
+    #[inline(never)]
+    pub fn tid(self) -> u32 {
+        if setting!(pid_namespace_inode) == 0 {
+            return kernel_value(at(self.0, setting!(kernel.task_pid)));
+        }
+        let pid: u64 = kernel_value(at(self.0, setting!(kernel.task_thread_pid)));
+        let own_level: u32 = kernel_value(at(pid, setting!(kernel.pid_level)));
+        // Level 0 is the initial namespace, which the loader is not in.
+        for level in (1..own_level.wrapping_add(1)).rev().take(MAX_NAMESPACES_BELOW_LOADER + 1) {
+            let upid = at(pid, setting!(kernel.pid_numbers).wrapping_add(level.wrapping_mul(16)));
+            let [number, namespace]: [u64; 2] = kernel_value(upid);
+            let inode: u32 = kernel_value(at(namespace, setting!(kernel.namespace_inode)));
+            if inode == setting!(pid_namespace_inode) {
+                return number as u32;
+            }
+        }
+        0
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        Self(kernel_value(at(self.0, setting!(kernel.task_group_leader)))).tid()
+    }
+
+    #[inline(always)]
+    pub fn io_bytes(self) -> u64 {
+        match setting!(kernel.task_io_bytes) {
+            0 => 0,
+            offset => {
+                let [read, written]: [u64; 2] = kernel_value(at(self.0, offset));
+                read.wrapping_add(written)
+            }
+        }
+    }
+}
+
+/// The registers that the running thread had when it last left user mode.
+#[inline(never)]
+pub fn load_user_registers(into: &mut Registers) {
+    // SAFETY: for the current task the helper returns a pointer that the verifier knows to be a
+    // `pt_regs`. Each field is read singly, as it demands.
+    unsafe {
+        let saved =
+            helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) as *const pt_regs;
+        into.pc = (&raw const (*saved).rip).read_volatile();
+        into.sp = (&raw const (*saved).rsp).read_volatile();
+        into.rbp = (&raw const (*saved).rbp).read_volatile();
+        into.rax = (&raw const (*saved).rax).read_volatile();
+        into.rbx = (&raw const (*saved).rbx).read_volatile();
+        into.rdx = (&raw const (*saved).rdx).read_volatile();
+        into.rsi = (&raw const (*saved).rsi).read_volatile();
+        into.rdi = (&raw const (*saved).rdi).read_volatile();
+        into.r13 = (&raw const (*saved).r13).read_volatile();
+        into.r15 = (&raw const (*saved).r15).read_volatile();
+    }
+}
+
+/// Passes on this CPU's count of each event of `--counters`.
+#[inline(always)]
+pub fn for_each_counter(window: &mut Window, take: impl Fn(&mut Window, usize, u64)) {
+    macro_rules! read {
+        ($($index:literal),*) => {$(
+            const { assert!($index < MAX_COUNTERS) };
+            if $index < setting!(counters) {
+                match maps::read_counter($index) {
+                    ..0 => window.status.totals.failed_counter_reads += 1,
+                    count => take(window, $index, count as u64),
+                }
+            }
+        )*};
+    }
+    read!(0, 1, 2, 3, 4, 5);
+}

@@ -1,0 +1,85 @@
+//! A tick of the sampler.
+
+use aya_ebpf::programs::PerfEventContext;
+use trace4j_ebpf::layout::{JvmLayout, Span};
+use trace4j_ebpf::machine::{Machine, at};
+use trace4j_ebpf::records::RecordKind;
+use trace4j_ebpf::tables::JvmEntry;
+use trace4j_ebpf::walk::{JavaThread, Walker};
+
+use crate::kernel::{self, Current, Task};
+use crate::maps::{self, Owner, Scratch, Wake, setting};
+use crate::{thread_name, trap};
+
+#[inline(always)]
+pub fn take(context: &PerfEventContext, kind: RecordKind) {
+    let Some(jvm) = maps::jvm_of_pid(Task::current().pid()) else { return };
+    let Some(scratch) = maps::scratch(Owner::PerfEvent) else {
+        aya_log_ebpf::error!(context, "the sampler has no scratch space");
+        return;
+    };
+    scratch.head = kernel::head(kind, jvm, Task::current().tid(), kernel::now_ns());
+    // SAFETY: the kernel passes a valid context, and the verifier checks the access.
+    let code_segment = unsafe { (&raw const (*context.ctx).regs.cs).read_volatile() };
+    scratch.walker.stack.head.in_kernel = u16::from(code_segment & 3 == 0);
+    kernel::load_user_registers(&mut scratch.walker.registers);
+    identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);
+    scratch.walker.walk_interrupted(Current, &jvm.layout);
+    report(jvm, scratch);
+}
+
+/// A thread that the loader has not met yet can still be known by r15 while it runs Java code.
+#[inline(never)]
+fn identify(jvm: &JvmLayout, tid: u32, walker: &mut Walker) {
+    let sp = walker.registers.sp;
+    if let Some(known) = maps::thread(tid).filter(|known| known.stack.contains(sp)) {
+        walker.thread = JavaThread { address: known.java_thread, stack: known.stack };
+        return;
+    }
+    let address = walker.registers.r15;
+    let base: u64 = Current.value(at(address, jvm.thread.stack_base));
+    let length: u64 = Current.value(at(address, jvm.thread.stack_size));
+    let stack = Span { start: base.wrapping_sub(length), length };
+    let plausible = stack.contains(sp) && length < 1 << 32 && (base | length) % 4096 == 0;
+    walker.thread = if plausible { JavaThread { address, stack } } else { JavaThread::default() };
+}
+
+#[inline(never)]
+fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
+    let thread = maps::thread(scratch.head.tid);
+    let mut opens_window = false;
+    if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
+        let is_event = scratch.head.kind == RecordKind::EVENT_SAMPLE;
+        opens_window = jvm.wants_sample != 0
+            && thread.window == 0
+            && is_event == (setting!(event_opens_windows) != 0);
+        // Outside Java code the collector may be moving the name.
+        if Current.value::<u64>(at(thread.java_thread, jvm.layout.thread.anchor)) == 0 {
+            thread_name::send_if_changed(&jvm.layout, thread, scratch);
+        }
+    }
+    if opens_window {
+        jvm.wants_sample = 0;
+    }
+    let head = &mut scratch.walker.stack.head;
+    head.head = scratch.head;
+    head.opens_window = u16::from(opens_window);
+    head.program_ns = kernel::now_ns().wrapping_sub(scratch.head.time_ns) as u32;
+    maps::send_stack(&scratch.walker.stack, if opens_window { Wake::Now } else { Wake::IfFilling });
+    charge_window(scratch);
+}
+
+/// The sample's time is not the program's, if it fell inside a timed call.
+#[inline(never)]
+fn charge_window(scratch: &mut Scratch) {
+    let Some(thread) = maps::thread(scratch.head.tid) else { return };
+    let Some(window) = maps::window(thread) else { return };
+    window.tick(scratch.head.time_ns);
+    // A sample in the kernel may have interrupted the tracepoint's program on this window.
+    let sp = scratch.walker.registers.sp;
+    if scratch.walker.stack.head.in_kernel == 0 && thread.stack.contains(sp) {
+        window.unwind_to(Current, sp);
+        trap::announce_if_done(window, &mut scratch.head);
+    }
+    window.status.totals.program_ns += kernel::now_ns().wrapping_sub(scratch.head.time_ns);
+}

@@ -1,0 +1,100 @@
+//! A context switch: the time off the CPU, the waits and the counters of watched threads.
+
+use aya_ebpf::programs::RawTracePointContext;
+use trace4j_ebpf::records::{RecordKind, Wait};
+use trace4j_ebpf::tables::ThreadEntry;
+use trace4j_ebpf::walk::JavaThread;
+use trace4j_ebpf::window::{Window, count};
+
+use crate::kernel::{self, Current, Task};
+use crate::maps::{self, Owner, Wake, setting};
+use crate::{paths, trap};
+
+/// Shorter preemptions count as time off the CPU, but get no record of their own.
+const MIN_REPORTED_PREEMPTION_NS: u64 = 20_000;
+
+const TASK_RUNNING: u32 = 0;
+
+#[inline(always)]
+pub fn take(context: &RawTracePointContext) {
+    let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
+    if let Some(thread) = maps::thread(previous.tid())
+        && let Some(window) = maps::window(thread)
+    {
+        let preempted = context.arg::<u64>(0) as u8 != 0 || context.arg::<u32>(3) == TASK_RUNNING;
+        leave_cpu(thread, window, preempted);
+    }
+    if let Some(thread) = maps::thread(next.tid())
+        && let Some(window) = maps::window(thread)
+    {
+        take_cpu(thread, window, previous);
+    }
+}
+
+#[inline(always)]
+fn leave_cpu(thread: &ThreadEntry, window: &mut Window, preempted: bool) -> Option<()> {
+    window.status.totals.switches += 1;
+    window.echo_from_ns = 0;
+    if window.status.open_count == 0 {
+        return None;
+    }
+    let now_ns = kernel::now_ns();
+    let jvm = maps::jvm(thread.jvm_index)?;
+    let scratch = maps::scratch(Owner::Tracepoint)?;
+    scratch.head = kernel::head(RecordKind::WAIT, jvm, thread.tid, now_ns);
+    kernel::load_user_registers(&mut scratch.walker.registers);
+    if thread.stack.contains(scratch.walker.registers.sp) {
+        window.unwind_to(Current, scratch.walker.registers.sp);
+        trap::announce_if_done(window, &mut scratch.head);
+    }
+    add_counters(window, 1);
+    (window.off_cpu_since_ns, window.wait_path) = (now_ns, 0);
+    window.reports_wait = u64::from(preempted);
+    if !preempted && window.status.open_count != 0 {
+        if window.status.waits_walked < window.waits_allowed {
+            count(&mut window.status.waits_walked, 1);
+            scratch.walker.thread = JavaThread { address: thread.java_thread, stack: thread.stack };
+            scratch.walker.walk_interrupted(Current, &jvm.layout);
+            window.wait_path = paths::send(RecordKind::WAIT_PATH, scratch);
+            window.reports_wait = window.wait_path;
+        } else {
+            count(&mut window.status.dropped.waits_over_budget, 1);
+        }
+    }
+    window.status.switch_program_ns += kernel::now_ns().wrapping_sub(now_ns);
+    Some(())
+}
+
+#[inline(never)]
+fn take_cpu(thread: &ThreadEntry, window: &mut Window, previous: Task) {
+    let since_ns = core::mem::take(&mut window.off_cpu_since_ns);
+    if since_ns == 0 {
+        let untouched = window.status.totals.traps == 0 && window.status.totals.switches == 0;
+        if untouched && previous.pid() == setting!(loader_pid) {
+            window.status.resumed_ns = kernel::now_ns();
+        }
+        return;
+    }
+    let duration_ns = kernel::now_ns().wrapping_sub(since_ns);
+    window.status.totals.off_cpu_ns += duration_ns;
+    add_counters(window, u64::MAX);
+    if window.reports_wait != 0
+        && (window.wait_path != 0 || duration_ns >= MIN_REPORTED_PREEMPTION_NS)
+        && let Some(jvm) = maps::jvm(thread.jvm_index)
+        && let Some(scratch) = maps::scratch(Owner::Tracepoint)
+    {
+        let head = kernel::head(RecordKind::WAIT, jvm, thread.tid, since_ns);
+        scratch.wait = Wait { head, duration_ns, path: window.wait_path };
+        maps::send(&scratch.wait, Wake::IfFilling);
+    }
+}
+
+/// Counters run for a whole CPU. What they count while the thread is away is taken out by adding
+/// them when it leaves (`sign` 1) and subtracting them when it returns (`sign` -1).
+#[inline(never)]
+fn add_counters(window: &mut Window, sign: u64) {
+    kernel::for_each_counter(window, |window, index, count| {
+        let offset = &mut window.counter_offsets[index];
+        *offset = offset.wrapping_add(count.wrapping_mul(sign));
+    });
+}

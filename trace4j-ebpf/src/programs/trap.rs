@@ -1,0 +1,119 @@
+//! A hit of a hardware breakpoint.
+
+use aya_ebpf::programs::PerfEventContext;
+use trace4j_ebpf::classify::StepKind;
+use trace4j_ebpf::layout::JvmLayout;
+use trace4j_ebpf::machine::{Machine, at, index_below};
+use trace4j_ebpf::records::{CallEnd, Head, RecordKind};
+use trace4j_ebpf::walk::JavaThread;
+use trace4j_ebpf::window::{Action, MAX_OPEN_CALLS, MAX_WATCHES, Role, Window};
+
+use crate::kernel::{self, Current, Task};
+use crate::maps::{self, Owner, Scratch, Wake};
+use crate::{paths, thread_name};
+
+/// All of its own time is measured and charged, so the order of the work in it does not matter.
+#[inline(always)]
+pub fn take(context: &PerfEventContext) -> Option<()> {
+    let now_ns = kernel::now_ns();
+    let thread = maps::thread(Task::current().tid())?;
+    let window = maps::window(thread)?;
+    let jvm = maps::jvm(thread.jvm_index)?;
+    let scratch = maps::scratch(Owner::PerfEvent)?;
+    // SAFETY: the kernel passes a valid context, and the verifier checks the access.
+    let address = unsafe { (&raw const (*context.ctx).addr).read_volatile() };
+    scratch.watch_index =
+        window.plan.watches.iter().position(|watch| watch.address == address)? as u32;
+    scratch.head = kernel::head(RecordKind::CALL, jvm, thread.tid, now_ns);
+    scratch.walker.thread = JavaThread { address: thread.java_thread, stack: thread.stack };
+    kernel::load_user_registers(&mut scratch.walker.registers);
+
+    match classify(&jvm.layout, window, scratch) {
+        Action::Begin => {
+            read_totals(&jvm.layout, window, scratch.walker.thread.address);
+            begin(window, scratch);
+            paths::find(&jvm.layout, window, scratch);
+            thread_name::send_if_changed(&jvm.layout, thread, scratch);
+        }
+        Action::Nothing => {}
+        action => {
+            read_totals(&jvm.layout, window, scratch.walker.thread.address);
+            finish(window, scratch, action);
+        }
+    }
+    charge(window, scratch);
+    Some(())
+}
+
+#[inline(always)]
+fn role(window: &Window, scratch: &Scratch) -> Role {
+    window.plan.watches[index_below::<MAX_WATCHES>(scratch.watch_index)].role
+}
+
+#[inline(never)]
+fn classify(jvm: &JvmLayout, window: &mut Window, scratch: &mut Scratch) -> Action {
+    let now_ns = scratch.head.time_ns;
+    window.hear_echo(role(window, scratch), scratch.head.cpu, now_ns);
+    let watch = &window.plan.watches[index_below::<MAX_WATCHES>(scratch.watch_index)];
+    scratch.step.classify(Current, jvm, &window.plan, watch, &mut scratch.walker);
+    let carrying =
+        scratch.step.kind == StepKind::ENTER && scratch.walker.thread.is_carrying(Current, jvm);
+    window.pair(Current, &scratch.step, carrying, now_ns)
+}
+
+#[inline(never)]
+fn read_totals(jvm: &JvmLayout, window: &mut Window, java_thread: u64) {
+    let word = |offset| Current.value::<u64>(at(java_thread, offset));
+    let in_tlab_bytes = word(jvm.thread.tlab_top).wrapping_sub(word(jvm.thread.tlab_start));
+    let totals = &mut window.status.totals;
+    totals.allocated_bytes = word(jvm.thread.allocated_bytes).wrapping_add(in_tlab_bytes);
+    totals.io_bytes = Task::current().io_bytes();
+    kernel::for_each_counter(window, |window, index, count| {
+        window.status.totals.counters[index] = window.counter_offsets[index].wrapping_add(count);
+    });
+}
+
+#[inline(never)]
+fn begin(window: &mut Window, scratch: &Scratch) {
+    window.begin(&scratch.step, role(window, scratch), scratch.head.time_ns);
+}
+
+#[inline(never)]
+fn finish(window: &mut Window, scratch: &mut Scratch, action: Action) {
+    scratch.call.head = scratch.head;
+    if action == Action::FinishAll {
+        scratch.step.end = CallEnd::UNMOUNTED;
+    }
+    Current.repeat(MAX_OPEN_CALLS as u32, |_| {
+        if window.status.open_count == 0 {
+            return false;
+        }
+        window.finish(scratch.step.end, &mut scratch.call);
+        maps::send(&scratch.call, Wake::IfFilling);
+        scratch.step.end == CallEnd::UNMOUNTED
+    });
+}
+
+#[inline(never)]
+fn charge(window: &mut Window, scratch: &mut Scratch) {
+    let start_ns = scratch.head.time_ns;
+    window.spend(Current, scratch.watch_index, start_ns);
+    announce_if_done(window, &mut scratch.head);
+    let may_echo = Window::may_echo(role(window, scratch), &scratch.step);
+    let end_ns = kernel::now_ns();
+    let status = &mut window.status;
+    status.totals.traps += 1;
+    status.totals.program_ns += end_ns.wrapping_sub(start_ns);
+    status.trap_program_ns += end_ns.wrapping_sub(start_ns);
+    if may_echo && status.done == 0 {
+        window.echo_from_ns = end_ns;
+    }
+}
+
+#[inline(never)]
+pub fn announce_if_done(window: &mut Window, head: &mut Head) {
+    if window.just_done(head.time_ns) {
+        head.kind = RecordKind::WINDOW_DONE;
+        maps::send(head, Wake::Now);
+    }
+}

@@ -1,0 +1,73 @@
+//! The tables through which the loader steers the programs. It maps them into its memory, since
+//! a map system call makes the kernel skip perf programs on that CPU meanwhile.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::layout::{JvmLayout, Span};
+
+pub const MAX_JVMS: u32 = 1024;
+pub const MAX_WINDOWS: u32 = 4096;
+pub const MAX_COUNTERS: usize = 6;
+pub const THREAD_BUCKETS: u32 = 8192;
+pub const THREADS_PER_BUCKET: usize = 4;
+
+/// What the loader tells the programs once, before they are loaded.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Of the loader's pid namespace; 0 for the initial one.
+    pub pid_namespace_inode: u32,
+    pub loader_pid: u32,
+    pub counters: u32,
+    /// Whether windows open on samples of the event rather than of the clock.
+    pub event_opens_windows: u32,
+    /// The loader is woken when this much is waiting in the ring.
+    pub ring_wake_bytes: u32,
+    pub kernel: KernelOffsets,
+}
+
+/// From the kernel's BTF.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelOffsets {
+    pub task_pid: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    /// Of the bytes read and written by system calls; 0 where the kernel does not count them.
+    pub task_io_bytes: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct JvmEntry {
+    pub layout: JvmLayout,
+    /// Never reused, unlike the entry and the pid.
+    pub serial: u32,
+    /// Set by the loader when it can afford a window; the next fitting sample wakes it.
+    pub wants_sample: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadEntry {
+    /// 0 in a free entry.
+    pub tid: u32,
+    pub jvm_index: u32,
+    /// One more than the index of its window; 0 for none.
+    pub window: u32,
+    pub unused: u32,
+    pub java_thread: u64,
+    pub stack: Span,
+    /// The reference to the name that was last sent.
+    pub name_reference: u64,
+}
+
+pub type ThreadBucket = [ThreadEntry; THREADS_PER_BUCKET];
+
+#[inline(always)]
+pub fn thread_bucket(tid: u32) -> u32 {
+    tid % THREAD_BUCKETS
+}

@@ -1,0 +1,5 @@
+//! Seeded property tests of the code that runs in the kernel.
+
+mod fake_jvm;
+mod pairing;
+mod walking;

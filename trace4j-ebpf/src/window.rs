@@ -1,0 +1,388 @@
+//! A window: up to four breakpoints on one thread, and the pairing of their traps into calls.
+//!
+//! A call is reported only if its entry and its exit were both seen, at the same place on the
+//! stack and with the same return address, and no trap can have been missed in between.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::classify::{Step, StepKind};
+use crate::machine::{Machine, index_below};
+use crate::records::{Call, CallEnd, Entry, Totals};
+use crate::tables::MAX_COUNTERS;
+
+pub const MAX_WATCHES: usize = 4;
+pub const MAX_OPEN_CALLS: usize = 8;
+pub const MAX_ECHOES: usize = 8;
+
+/// Only the top byte of a slot is watched, so that the kernel can read the address in it.
+pub const SLOT_WATCH_OFFSET: u64 = 7;
+
+shared_enum!(Role {
+    UNUSED = 0,
+    /// Execute breakpoints in a compiled method.
+    ENTRY = 1,
+    RETURN = 2,
+    THROW = 3,
+    /// The slot of a return address, for every call through it.
+    SLOT = 4,
+    /// The same, a level further in; its calls do not count towards the window's length.
+    INNER_SLOT = 5,
+    /// The same, just for the exits of calls that an `ENTRY` began.
+    EXIT_SLOT = 6,
+    /// Fields of a method that the interpreter reads on its way in and on its way out.
+    INTERPRETER_ENTRY = 7,
+    INTERPRETER_EXIT = 8,
+    /// Where a carrier notes which virtual thread it runs.
+    MOUNT = 9,
+    /// These trap right after an exit or right before an entry, to show what a trap costs.
+    ECHO_AFTER = 10,
+    ECHO_BEFORE = 11,
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Watch {
+    pub address: u64,
+    pub role: Role,
+    /// The kernel disarms it after this many traps.
+    pub limit: u32,
+}
+
+/// What the loader asks of a window.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Plan {
+    pub watches: [Watch; MAX_WATCHES],
+    /// The `Method` of an interpreter window.
+    pub method: u64,
+    /// By which an entry notices that other code has taken the place of its nmethod.
+    pub compile_id_address: u64,
+    pub compile_id: u32,
+    /// How many calls to take.
+    pub length: u32,
+    /// Nonzero if exits are seen only at the `EXIT_SLOT` watches.
+    pub exits_by_slot: u32,
+    pub serial: u32,
+    /// It stops after so many samples of its thread: without a call, and in all. 0 for never.
+    pub idle_ticks: u32,
+    pub max_ticks: u32,
+}
+
+shared_enum!(
+    /// Why a window takes no more calls.
+    Stop {
+        OPEN = 0,
+        FULL = 1,
+        TRAPS_SPENT = 2,
+        CODE_REPLACED = 3,
+        /// It met a call at `missed_slot`.
+        NEEDS_SLOT = 4,
+        /// It met a virtual thread, and has no `MOUNT` watch.
+        NEEDS_MOUNT = 5,
+        REQUESTED = 6,
+        DEADLINE = 7,
+    }
+);
+
+/// Calls that were seen to begin but could not be timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Dropped {
+    pub exit_not_seen: u32,
+    pub frame_replaced: u32,
+    pub traps_spent: u32,
+    pub nested_too_deep: u32,
+    pub callee_unknown: u32,
+    pub exit_not_watched: u32,
+    pub on_virtual_thread: u32,
+    pub waits_over_budget: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct PathTally {
+    pub inferred: u64,
+    pub walked: u64,
+    pub checked: u64,
+    pub wrong: u64,
+    pub inferred_ns: u64,
+    pub walked_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct OpenCall {
+    pub key: u64,
+    pub return_pc: u64,
+    pub entry: Entry,
+    pub totals: Totals,
+}
+
+/// What the loader reads to follow a window.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Status {
+    pub stop: Stop,
+    /// Stopped, and with no call in progress.
+    pub done: u32,
+    pub open_count: u32,
+    pub taken: u32,
+    /// Exits of calls that began before the window did.
+    pub unpaired_exits: u32,
+    pub echo_count: u32,
+    pub stopped_ns: u64,
+    /// When the thread got its CPU back, if the loader had taken that to open the window.
+    pub resumed_ns: u64,
+    pub missed_slot: u64,
+    /// The slot of the latest call.
+    pub last_slot: u64,
+    /// Time in our programs outside traps, but for samples.
+    pub switch_program_ns: u64,
+    pub trap_program_ns: u64,
+    pub hits: [u32; MAX_WATCHES],
+    pub echoes_ns: [u32; MAX_ECHOES],
+    pub echo_cpu: u32,
+    pub waits_walked: u32,
+    pub dropped: Dropped,
+    pub paths: PathTally,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Window {
+    pub plan: Plan,
+    /// The loader sets these two while the window is open.
+    pub stop_requested: u32,
+    pub waits_allowed: u32,
+    pub status: Status,
+    /// The end of the last trap, if an echo may follow it.
+    pub echo_from_ns: u64,
+    /// When the thread left the CPU inside a call, and where it was.
+    pub off_cpu_since_ns: u64,
+    pub wait_path: u64,
+    pub reports_wait: u64,
+    /// Added to a CPU's counters, these give the thread's.
+    pub counter_offsets: [u64; MAX_COUNTERS],
+    pub open: [OpenCall; MAX_OPEN_CALLS],
+}
+
+/// What the program has to do after [`Window::pair`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Action {
+    Nothing,
+    /// Find the call's path, and [`Window::begin`] it.
+    Begin,
+    /// [`Window::finish`] the innermost call.
+    Finish,
+    /// Finish every open call as unmounted.
+    FinishAll,
+}
+
+impl Window {
+    #[inline(always)]
+    pub fn innermost(&mut self) -> &mut OpenCall {
+        &mut self.open[index_below::<MAX_OPEN_CALLS>(self.status.open_count.wrapping_sub(1))]
+    }
+
+    /// Drops the calls whose frames are gone, now that the stack has been seen to end at `sp`.
+    #[inline(never)]
+    pub fn unwind_to(&mut self, machine: impl Machine, sp: u64) {
+        if self.status.open_count == 0 {
+            return;
+        }
+        machine.repeat(MAX_OPEN_CALLS as u32, |_| {
+            let gone = self.status.open_count != 0 && self.innermost().key < sp;
+            if gone {
+                self.drop_innermost();
+            }
+            gone
+        });
+    }
+
+    #[inline(always)]
+    fn drop_innermost(&mut self) {
+        self.status.open_count = self.status.open_count.wrapping_sub(1);
+        count(&mut self.status.dropped.exit_not_seen, 1);
+    }
+
+    #[inline(always)]
+    fn stop(&mut self, why: Stop, now_ns: u64) {
+        if self.status.stop == Stop::OPEN {
+            (self.status.stop, self.status.stopped_ns) = (why, now_ns);
+        }
+    }
+
+    #[inline(always)]
+    fn watches(&self, role: Role, address: Option<u64>) -> bool {
+        let is = |watch: &Watch| watch.role == role && address.is_none_or(|at| watch.address == at);
+        self.plan.watches.iter().any(is)
+    }
+
+    /// Takes in what a trap proved. `carrying` says that a virtual thread is mounted.
+    #[inline(always)]
+    pub fn pair(
+        &mut self,
+        machine: impl Machine,
+        step: &Step,
+        carrying: bool,
+        now_ns: u64,
+    ) -> Action {
+        self.unwind_to(machine, step.key);
+        let at_innermost = self.status.open_count != 0 && self.innermost().key == step.key;
+        let same_call = at_innermost && self.innermost().return_pc == step.return_pc;
+        let status = &mut self.status;
+        match step.kind {
+            StepKind::LEAVE if same_call => return Action::Finish,
+            StepKind::TOUCH if same_call => {}
+            StepKind::LEAVE if !at_innermost => count(&mut status.unpaired_exits, 1),
+            StepKind::FRAMES_REPLACED => {
+                count(&mut status.dropped.frame_replaced, core::mem::take(&mut status.open_count));
+            }
+            StepKind::CODE_REPLACED => {
+                count(&mut status.dropped.exit_not_seen, core::mem::take(&mut status.open_count));
+                self.stop(Stop::CODE_REPLACED, now_ns);
+            }
+            StepKind::MOUNT_CHANGED => return Action::FinishAll,
+            StepKind::OTHER => {}
+            _ if at_innermost => self.drop_innermost(),
+            _ => {}
+        }
+        if self.stop_requested != 0 {
+            self.stop(Stop::REQUESTED, now_ns);
+        }
+        match step.kind {
+            _ if !self.takes_calls() => {}
+            StepKind::ENTER => return self.admit(step, carrying, now_ns),
+            StepKind::ENTER_UNKNOWN => count(&mut self.status.dropped.callee_unknown, 1),
+            _ => {}
+        }
+        Action::Nothing
+    }
+
+    /// A window that is full still takes the inner calls of its last one.
+    #[inline(always)]
+    fn takes_calls(&self) -> bool {
+        let inside = self.status.open_count != 0 && self.watches(Role::INNER_SLOT, None);
+        self.status.stop == Stop::OPEN || inside
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, step: &Step, carrying: bool, now_ns: u64) -> Action {
+        let slot_watch = Some(step.key.wrapping_add(SLOT_WATCH_OFFSET));
+        if carrying && !self.watches(Role::MOUNT, None) {
+            count(&mut self.status.dropped.on_virtual_thread, 1);
+            self.stop(Stop::NEEDS_MOUNT, now_ns);
+        } else if self.plan.exits_by_slot != 0 && !self.watches(Role::EXIT_SLOT, slot_watch) {
+            count(&mut self.status.dropped.exit_not_watched, 1);
+            if self.status.open_count == 0 {
+                self.status.missed_slot = step.key;
+                self.stop(Stop::NEEDS_SLOT, now_ns);
+            }
+        } else if self.status.open_count as usize >= MAX_OPEN_CALLS {
+            count(&mut self.status.dropped.nested_too_deep, 1);
+        } else {
+            return Action::Begin;
+        }
+        Action::Nothing
+    }
+
+    /// Opens a call, which starts from the present totals.
+    #[inline(always)]
+    pub fn begin(&mut self, step: &Step, role: Role, now_ns: u64) -> &mut Entry {
+        if role != Role::INNER_SLOT {
+            count(&mut self.status.taken, 1);
+            self.status.last_slot = step.key;
+            if self.status.taken >= self.plan.length {
+                self.stop(Stop::FULL, now_ns);
+            }
+        }
+        let call = &mut self.open[index_below::<MAX_OPEN_CALLS>(self.status.open_count)];
+        count(&mut self.status.open_count, 1);
+        (call.key, call.return_pc) = (step.key, step.return_pc);
+        call.totals = self.status.totals;
+        (call.entry.start_ns, call.entry.callee) = (now_ns, step.callee);
+        &mut call.entry
+    }
+
+    /// Closes the innermost call at the present totals.
+    #[inline(always)]
+    pub fn finish(&mut self, end: CallEnd, record: &mut Call) {
+        self.status.open_count = self.status.open_count.wrapping_sub(1);
+        let call = &self.open[index_below::<MAX_OPEN_CALLS>(self.status.open_count)];
+        (record.window_serial, record.end, record.entry) = (self.plan.serial, end, call.entry);
+        record.spent.set_to_difference(&self.status.totals, &call.totals);
+    }
+
+    /// Counts a trap of a watch against its limit. Traps after the last go unseen, so no call
+    /// that depends on that watch may stay open.
+    #[inline(always)]
+    pub fn spend(&mut self, machine: impl Machine, watch_index: u32, now_ns: u64) {
+        let index = index_below::<MAX_WATCHES>(watch_index);
+        count(&mut self.status.hits[index], 1);
+        let Watch { address, role, limit } = self.plan.watches[index];
+        if self.status.hits[index] < limit || matches!(role, Role::ECHO_AFTER | Role::ECHO_BEFORE) {
+            return;
+        }
+        self.stop(Stop::TRAPS_SPENT, now_ns);
+        let exits_not_seen = self.status.dropped.exit_not_seen;
+        if role == Role::INNER_SLOT {
+            // Disarming costs the calls around it an interrupt, about as much as a trap.
+            self.status.totals.traps = self.status.totals.traps.wrapping_add(1);
+            self.unwind_to(machine, address);
+        } else {
+            self.unwind_to(machine, u64::MAX);
+        }
+        let dropped = &mut self.status.dropped;
+        count(&mut dropped.traps_spent, dropped.exit_not_seen.wrapping_sub(exits_not_seen));
+        dropped.exit_not_seen = exits_not_seen;
+    }
+
+    /// Notes the time since the previous trap if nothing ran in between.
+    #[inline(always)]
+    pub fn hear_echo(&mut self, role: Role, cpu: u32, now_ns: u64) {
+        let from_ns = core::mem::take(&mut self.echo_from_ns);
+        let status = &mut self.status;
+        if from_ns != 0 && matches!(role, Role::ECHO_AFTER | Role::INTERPRETER_ENTRY) {
+            let gap_ns = now_ns.wrapping_sub(from_ns).min(u64::from(u32::MAX)) as u32;
+            status.echoes_ns[index_below::<MAX_ECHOES>(status.echo_count)] = gap_ns;
+            status.echo_cpu = cpu;
+            count(&mut status.echo_count, 1);
+        }
+    }
+
+    /// Whether an echo can be timed from the end of this trap.
+    #[inline(always)]
+    pub fn may_echo(role: Role, step: &Step) -> bool {
+        role == Role::ECHO_BEFORE || step.kind == StepKind::LEAVE && role != Role::INTERPRETER_EXIT
+    }
+
+    /// Counts a sample of the thread. Deadlines go by these, so a thread that rests keeps its window.
+    #[inline(always)]
+    pub fn tick(&mut self, now_ns: u64) {
+        let ticks = self.status.totals.ticks.wrapping_add(1);
+        self.status.totals.ticks = ticks;
+        let limit = if self.status.taken == 0 { self.plan.idle_ticks } else { self.plan.max_ticks };
+        if limit != 0 && ticks >= u64::from(limit) {
+            self.stop(Stop::DEADLINE, now_ns);
+        }
+    }
+
+    /// True once, when the window has nothing more to catch.
+    #[inline(always)]
+    pub fn just_done(&mut self, now_ns: u64) -> bool {
+        if self.stop_requested != 0 {
+            self.stop(Stop::REQUESTED, now_ns);
+        }
+        let status = &mut self.status;
+        let done = status.done == 0 && status.stop != Stop::OPEN && status.open_count == 0;
+        status.done |= u32::from(done);
+        done
+    }
+}
+
+#[inline(always)]
+pub fn count(counter: &mut u32, more: u32) {
+    *counter = counter.wrapping_add(more);
+}
