@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod attach;
+pub mod capture;
 pub mod cli;
 pub mod daemon;
 pub mod export;

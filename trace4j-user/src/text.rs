@@ -1,7 +1,11 @@
 //! Figures and names as people read and type them.
 
 use std::borrow::Cow;
+use std::io::Write;
 use std::time::Duration;
+
+/// How many names a message offers.
+pub const SUGGESTIONS: usize = 5;
 
 /// Three significant digits, without an exponent.
 fn significant(value: f64) -> String {
@@ -50,6 +54,31 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let escape = |c: char| if is_active(c) { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// Tells the user something, on standard error.
+pub fn say(message: &str) {
+    // With standard error gone there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "trace4j: {}", printable(message));
+}
+
+/// The names that are most like a misspelt one, best first.
+pub fn near_matches<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let typed: String = typed.to_lowercase().chars().filter(|c| *c != '*').take(256).collect();
+    let parts = typed.split('.').count();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        // As much of the name as was typed, since the package is optional.
+        let start = name.rmatch_indices('.').nth(parts - 1).map_or(0, |(dot, _)| dot + 1);
+        let tail: String = name[start..].chars().take(256).collect();
+        let likeness = strsim::normalized_damerau_levenshtein(&typed, &tail);
+        if name.contains(&typed) { likeness.max(0.8) } else { likeness }
+    };
+    let mut scored: Vec<_> =
+        names.map(|name| (likeness(name), name)).filter(|(score, _)| *score >= 0.6).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    scored.dedup();
+    scored.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
 }
 
 /// Parses `10ms`, `1.5 s` or `2m30s`.

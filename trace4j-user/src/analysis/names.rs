@@ -4,8 +4,7 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use crate::recording::{Method, MethodId, Trace};
-
-const SUGGESTIONS: usize = 5;
+use crate::text::{SUGGESTIONS, near_matches};
 
 /// The methods that a pattern with `*` wildcards names; an error with near matches if none.
 ///
@@ -34,25 +33,6 @@ pub fn find_methods(trace: &Trace, pattern: &str) -> Result<Vec<MethodId>> {
         bail!("no method in the recording matches \"{typed}\"");
     }
     bail!("no method in the recording matches \"{typed}\"; nearest: {}", near.join(", "))
-}
-
-/// The names that are most like a misspelt one, best first.
-pub(super) fn near_matches<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let typed: String = typed.to_lowercase().chars().filter(|c| *c != '*').take(256).collect();
-    let parts = typed.split('.').count();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        // As much of the name as was typed, since the package is optional.
-        let start = name.rmatch_indices('.').nth(parts - 1).map_or(0, |(dot, _)| dot + 1);
-        let tail: String = name[start..].chars().take(256).collect();
-        let likeness = strsim::normalized_damerau_levenshtein(&typed, &tail);
-        if name.contains(&typed) { likeness.max(0.8) } else { likeness }
-    };
-    let mut scored: Vec<_> =
-        names.map(|name| (likeness(name), name)).filter(|(score, _)| *score >= 0.6).collect();
-    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    scored.dedup();
-    scored.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
 }
 
 /// The first few of some names, each once.

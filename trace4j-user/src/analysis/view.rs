@@ -6,9 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Result, bail, ensure};
 use wildmatch::WildMatch;
 
-use super::names::{find_methods, near_matches, some_of};
+use super::names::{find_methods, some_of};
 use crate::recording::*;
 use crate::text;
+use crate::text::near_matches;
 
 /// An empty list passes everything, and a longer one whatever matches any of its patterns.
 #[derive(Clone, Debug, Default)]

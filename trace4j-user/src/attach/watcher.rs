@@ -111,7 +111,8 @@ impl Watcher {
         }
     }
 
-    fn detach(&mut self) {
+    /// Leaves all JVMs. A command is still followed to its end.
+    pub fn detach(&mut self) {
         self.attached = None;
         self.events.close();
     }

@@ -11,6 +11,7 @@ mod manual;
 mod output;
 pub mod page;
 mod phases;
+mod record;
 mod report;
 mod view;
 
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::text::printable;
+pub use crate::text::say;
 
 /// Times individual method invocations in unmodified, running JVMs.
 #[derive(Parser)]
@@ -31,6 +32,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Trace JVMs, and write a recording
+    Record(Box<record::Args>),
     /// Show which methods take the time, and how their calls vary
     Report(report::Args),
     /// Say how a method's slow calls differ from its typical ones
@@ -60,6 +63,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Record(args) => record::run(*args),
             Self::Report(args) => report::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Phases(args) => phases::run(args),
@@ -84,13 +88,6 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Tells the user something, on standard error.
-pub fn say(message: &str) {
-    use io::Write;
-    // With standard error gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "trace4j: {}", printable(message));
 }
 
 /// The reader of our output, such as `head`, has seen enough.

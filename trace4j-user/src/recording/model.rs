@@ -301,12 +301,14 @@ bitflags::bitflags! {
         const SLOWED_LOOP = 1 << 3;
         /// Its virtual thread left the carrier, so it is unfinished.
         const UNMOUNTED = 1 << 4;
+        /// So many traps fell inside it that the error of removing them may pass 2%.
+        const MANY_PROBES = 1 << 5;
     }
 }
 
 impl Flags {
     /// The flags that say that measuring may have lengthened a call.
-    pub const SLOWED: Self = Self::SLOWED_IO.union(Self::SLOWED_LOOP);
+    pub const SLOWED: Self = Self::SLOWED_IO.union(Self::SLOWED_LOOP).union(Self::MANY_PROBES);
 }
 
 /// Below this a duration cannot be told from the scatter of the probe's own cost.

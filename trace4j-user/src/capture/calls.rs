@@ -1,0 +1,119 @@
+//! Turns the kernel's raw calls into invocations, by taking out what the probes added.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use trace4j_ebpf::records::{Call, CallEnd, Totals};
+
+use super::kernel::ProbeCosts;
+use super::sink::{Sink, ThreadLabel};
+use crate::naming::{Path, ResolvedCallee};
+use crate::recording::{Exit, Flags, Invocation, RESOLUTION_NS};
+
+/// A figure that measuring may have changed by more than this share is flagged.
+const TOLERANCE: f64 = 0.02;
+
+/// How far a single trap's cost may be from the calibrated one, as a share of it.
+const TRAP_SCATTER: f64 = 0.1;
+
+/// What a data watchpoint adds to the kernel's copying of one byte.
+const SLOWED_COPY_NS: f64 = 1.2;
+
+/// No call allocates this much; the JVM was retiring its buffer as it was read.
+const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
+
+const PATHS_PER_GENERATION: usize = 8_192;
+
+/// Where the value of one of `--counters` comes from.
+#[derive(Clone, Copy)]
+pub enum CounterSource {
+    Kernel(usize),
+    Switches,
+}
+
+/// A call that has been named, and waits for its window's calibration.
+pub struct NamedCall {
+    pub raw: Call,
+    pub callee: ResolvedCallee,
+    pub thread: Rc<ThreadLabel>,
+    pub path: Path,
+}
+
+/// What the invocations of one window have in common.
+pub struct Correction<'a> {
+    pub costs: ProbeCosts,
+    pub flags: Flags,
+    pub watches_data: bool,
+    pub counters: &'a [CounterSource],
+    pub slower_than_ns: u64,
+}
+
+pub fn probe_ns(totals: &Totals, costs: &ProbeCosts) -> u64 {
+    totals.program_ns + totals.traps * costs.trap_ns + totals.ticks * costs.tick_ns
+}
+
+impl NamedCall {
+    pub fn invocation(&self, correction: &Correction<'_>, sink: &mut Sink) -> Invocation {
+        let Call { head, end, entry, spent, .. } = &self.raw;
+        let raw_ns = head.time_ns.saturating_sub(entry.start_ns);
+        let wall_ns = raw_ns.saturating_sub(probe_ns(spent, &correction.costs));
+        let tolerated_ns = (wall_ns as f64 * TOLERANCE).max(RESOLUTION_NS as f64);
+        let inner_traps = spent.traps.saturating_sub(1);
+        let doubt_ns = (inner_traps * correction.costs.trap_ns) as f64 * TRAP_SCATTER;
+        let copying_ns = spent.io_bytes as f64 * SLOWED_COPY_NS;
+        let is_fast = wall_ns < correction.slower_than_ns;
+        let mut flags = correction.flags;
+        flags.set(Flags::MANY_PROBES, doubt_ns > tolerated_ns);
+        flags.set(Flags::SLOWED_IO, correction.watches_data && copying_ns > tolerated_ns / 2.0);
+        flags.set(Flags::UNMOUNTED, *end == CallEnd::UNMOUNTED);
+        flags.set(Flags::STATISTICS_ONLY, is_fast);
+        flags.set(Flags::STACK_INFERRED, entry.path_inferred != 0 && !is_fast);
+        let count = |source: &CounterSource| match source {
+            CounterSource::Kernel(index) => spent.counters[*index],
+            CounterSource::Switches => spent.switches,
+        };
+        Invocation {
+            thread: sink.thread(&self.thread),
+            method: sink.method(&self.callee.symbol),
+            tier: self.callee.tier,
+            compile_id: self.callee.code.as_ref().map_or(0, |code| code.nmethod.compile_id),
+            stack: sink.stack(if is_fast { &None } else { &self.path }),
+            start_ns: entry.start_ns,
+            end_ns: entry.start_ns + raw_ns,
+            wall_ns,
+            cpu_ns: wall_ns.saturating_sub(spent.off_cpu_ns),
+            alloc_bytes: Some(spent.allocated_bytes).filter(|bytes| *bytes < MAX_ALLOCATION_BYTES),
+            counters: correction.counters.iter().map(count).collect(),
+            exit: match *end {
+                CallEnd::RETURNED => Exit::Return,
+                CallEnd::THREW => Exit::Exception,
+                _ => Exit::Unfinished,
+            },
+            flags,
+        }
+    }
+}
+
+/// The paths that the kernel has sent, by their id. One that is not asked for during a whole
+/// generation is forgotten; the kernel sends each path anew now and then.
+#[derive(Default)]
+pub struct SentPaths {
+    young: FxHashMap<u64, Path>,
+    old: FxHashMap<u64, Path>,
+}
+
+impl SentPaths {
+    pub fn insert(&mut self, id: u64, path: Path) {
+        if self.young.len() >= PATHS_PER_GENERATION {
+            self.old = std::mem::take(&mut self.young);
+        }
+        self.young.insert(id, path);
+    }
+
+    pub fn get(&mut self, id: u64) -> Option<Path> {
+        if let Some(path) = self.old.remove(&id) {
+            self.insert(id, path);
+        }
+        self.young.get(&id).cloned()
+    }
+}

@@ -1,0 +1,165 @@
+//! What a trap and a sample cost outside our programs, which the programs cannot time themselves.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::{Pid, gettid};
+use rustc_hash::FxHashMap;
+use trace4j_ebpf::walk::JavaThread;
+use trace4j_ebpf::window::{MAX_ECHOES, Plan, Role, Status, Watch};
+
+use super::{Event, Kernel, Tables};
+use crate::capture::now_ns;
+
+/// A trap's cost drifts with the load on the host, and differs between CPUs.
+const FRESH_NS: u64 = 3_000_000_000;
+const READINGS_PER_CPU: usize = 5;
+const MIN_ECHOES: usize = 3;
+
+/// Visiting a CPU disturbs what runs there.
+const MIN_VISIT_INTERVAL_NS: u64 = 250_000_000;
+
+const TICKS_TO_TIME: usize = 21;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProbeCosts {
+    pub trap_ns: u64,
+    pub tick_ns: u64,
+}
+
+impl ProbeCosts {
+    /// Loading and clearing the debug registers, as a watched thread comes and goes.
+    pub fn switch_ns(&self) -> u64 {
+        self.trap_ns / 2
+    }
+
+    /// The calls to a running thread's CPU that install, enable and remove one watch.
+    pub fn watch_ns(&self) -> u64 {
+        3 * self.tick_ns
+    }
+}
+
+fn median(mut values: Vec<u64>) -> Option<u64> {
+    values.sort_unstable();
+    values.get(values.len().checked_sub(1)? / 2).copied()
+}
+
+fn echo_ns(status: &Status) -> Option<u64> {
+    let echoes = status.echoes_ns.iter().take(status.echo_count as usize).map(|ns| u64::from(*ns));
+    median(echoes.collect()).filter(|_| status.echo_count as usize >= MIN_ECHOES)
+}
+
+#[unsafe(naked)]
+extern "C" fn two_instructions() {
+    std::arch::naked_asm!("nop", "ret")
+}
+
+impl Kernel {
+    pub fn calibrate(&mut self) -> Result<ProbeCosts> {
+        // The first round warms the caches.
+        self.time_own_trap()?;
+        let trap_ns = self.time_own_trap()?;
+        Ok(ProbeCosts { trap_ns, tick_ns: self.time_own_tick(trap_ns)? })
+    }
+
+    /// Traps twice in a row on the loader's own thread.
+    fn time_own_trap(&mut self) -> Result<u64> {
+        let address = two_instructions as extern "C" fn() as usize as u64;
+        let limit = 2 * MAX_ECHOES as u32;
+        let mut plan = Plan::default();
+        plan.watches[0] = Watch { address, role: Role::RETURN, limit };
+        plan.watches[1] = Watch { address: address + 1, role: Role::ECHO_AFTER, limit };
+        let tid = gettid().as_raw() as u32;
+        let full = "the table of watched threads is full";
+        let thread =
+            self.tables.add_thread(tid, Tables::NO_JVM, &JavaThread::default()).context(full)?;
+        let status = self.tables.add_window(thread, plan, 0).context(full).and_then(|window| {
+            let armed = self
+                .arm(tid, &plan.watches[..2])
+                .context("the kernel refuses hardware breakpoints");
+            (1..limit).for_each(|_| std::hint::black_box(two_instructions as extern "C" fn())());
+            let status = self.tables.remove_window(thread, window).status;
+            armed.map(|_| status)
+        });
+        self.tables.remove_thread(thread);
+        echo_ns(&status?)
+            .context("hardware breakpoints do not fire here: the hypervisor may not offer them")
+    }
+
+    /// Samples the loader's own thread quickly, and finds the gaps that this tears in its clock.
+    fn time_own_tick(&mut self, trap_ns: u64) -> Result<u64> {
+        let period_ns = 40 * trap_ns;
+        let _sampler = Event::clock(period_ns).sample_self(self.program("on_clock")?)?;
+        let (mut gaps_ns, mut last_ns) = (Vec::with_capacity(TICKS_TO_TIME), now_ns());
+        let deadline_ns = last_ns + 100 * TICKS_TO_TIME as u64 * period_ns;
+        while gaps_ns.len() < TICKS_TO_TIME && last_ns < deadline_ns {
+            let gap_ns = now_ns() - last_ns;
+            last_ns += gap_ns;
+            if gap_ns > trap_ns / 2 {
+                gaps_ns.push(gap_ns);
+            }
+        }
+        ensure!(!gaps_ns.is_empty(), "the CPU clock event does not tick here");
+        Ok(median(gaps_ns).unwrap_or_default())
+    }
+
+    fn time_trap_on(&mut self, cpu: u32) -> Result<u64> {
+        let own = Pid::from_raw(0);
+        let (anywhere, mut there) = (sched_getaffinity(own)?, CpuSet::new());
+        there.set(cpu as usize)?;
+        sched_setaffinity(own, &there)?;
+        let trap_ns = self.time_own_trap();
+        sched_setaffinity(own, &anywhere)?;
+        trap_ns
+    }
+}
+
+/// The latest cost of a trap on each CPU.
+pub struct TrapCosts {
+    /// Follows the readings; good for budgets.
+    pub typical: ProbeCosts,
+    readings: FxHashMap<u32, VecDeque<(u64, u64)>>,
+    last_visit_ns: u64,
+}
+
+impl TrapCosts {
+    pub fn new(typical: ProbeCosts) -> Self {
+        let mut costs = Self { typical, readings: FxHashMap::default(), last_visit_ns: 0 };
+        costs.note(sched_getcpu().unwrap_or(0) as u32, typical.trap_ns);
+        costs
+    }
+
+    fn note(&mut self, cpu: u32, trap_ns: u64) {
+        let readings = self.readings.entry(cpu).or_default();
+        readings.truncate(READINGS_PER_CPU - 1);
+        readings.push_front((now_ns(), trap_ns));
+    }
+
+    fn recent_ns(&self, cpu: u32) -> Option<u64> {
+        let since_ns = now_ns().saturating_sub(FRESH_NS);
+        let fresh = self.readings.get(&cpu)?.iter().filter(|(at_ns, _)| *at_ns > since_ns);
+        median(fresh.map(|(_, trap_ns)| *trap_ns).collect())
+    }
+
+    /// The cost for a window whose calls ran on `cpu`: from its own echoes, else from that CPU's
+    /// latest. Also returns the time that finding out took from whatever runs there.
+    pub fn for_window(&mut self, kernel: &mut Kernel, status: &Status, cpu: u32) -> (u64, u64) {
+        // Echoes that were all interrupted say nothing about the traps in between.
+        if let Some(trap_ns) = echo_ns(status).filter(|ns| *ns < 3 * self.typical.trap_ns) {
+            self.note(status.echo_cpu, trap_ns);
+            self.typical.trap_ns = (7 * self.typical.trap_ns + trap_ns) / 8;
+            return (trap_ns, 0);
+        }
+        let start_ns = now_ns();
+        if self.recent_ns(cpu).is_none() && start_ns > self.last_visit_ns + MIN_VISIT_INTERVAL_NS {
+            self.last_visit_ns = start_ns;
+            let start_cpu_ns = crate::capture::own_cpu_ns();
+            if let Ok(trap_ns) = kernel.time_trap_on(cpu) {
+                self.note(cpu, trap_ns);
+                return (trap_ns, crate::capture::own_cpu_ns() - start_cpu_ns);
+            }
+        }
+        (self.recent_ns(cpu).unwrap_or(self.typical.trap_ns), 0)
+    }
+}

@@ -1,0 +1,250 @@
+//! Perf events: samplers, counters and breakpoints.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use perf_event::events::{Breakpoint, Hardware, Raw, Software};
+use perf_event::{Builder, Counter};
+use trace4j_ebpf::window::{Role, Watch};
+
+use super::Kernel;
+
+/// `_IO('$', 2)`: enables an event for so many overflows.
+const PERF_EVENT_IOC_REFRESH: libc::c_ulong = 0x2402;
+
+/// `BR_INST_RETIRED.NEAR_CALL` on Intel's big cores, from Nehalem on.
+const INTEL_NEAR_CALLS: u64 = 0x02C4;
+
+/// A fixed period that is too short would spend the budget on samples alone.
+const MIN_HARDWARE_PERIOD: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    Hardware(Hardware),
+    Software(Software),
+    Raw(u64),
+    Calls,
+}
+
+const NAMED_SOURCES: [(&str, Source); 12] = [
+    ("calls", Source::Calls),
+    ("cycles", Source::Hardware(Hardware::CPU_CYCLES)),
+    ("instructions", Source::Hardware(Hardware::INSTRUCTIONS)),
+    ("cache-references", Source::Hardware(Hardware::CACHE_REFERENCES)),
+    ("cache-misses", Source::Hardware(Hardware::CACHE_MISSES)),
+    ("branches", Source::Hardware(Hardware::BRANCH_INSTRUCTIONS)),
+    ("branch-misses", Source::Hardware(Hardware::BRANCH_MISSES)),
+    ("cpu-clock", Source::Software(Software::CPU_CLOCK)),
+    ("context-switches", Source::Software(Software::CONTEXT_SWITCHES)),
+    ("page-faults", Source::Software(Software::PAGE_FAULTS)),
+    ("minor-faults", Source::Software(Software::PAGE_FAULTS_MIN)),
+    ("major-faults", Source::Software(Software::PAGE_FAULTS_MAJ)),
+];
+
+/// Something to count or to sample on, as `NAME` or `NAME@PERIOD`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub name: String,
+    pub period: Option<u64>,
+    source: Source,
+}
+
+impl FromStr for Event {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, period) = text.split_once('@').map_or((text, None), |(name, n)| (name, Some(n)));
+        let name = name.trim().to_lowercase().replace('_', "-");
+        let raw = name.strip_prefix('r').and_then(|code| u64::from_str_radix(code, 16).ok());
+        let named =
+            NAMED_SOURCES.iter().find(|(known, _)| *known == name).map(|(_, source)| *source);
+        let Some(source) = named.or(raw.map(Source::Raw)) else {
+            let known = NAMED_SOURCES.map(|(name, _)| name).join(", ");
+            bail!("there is no event \"{name}\"; there are {known}, and raw codes such as r02c4");
+        };
+        let period = period.map(|period| period.trim().parse::<std::num::NonZeroU64>()).transpose();
+        let period = period
+            .with_context(|| format!("the period of {name} must be a whole number above 0"))?;
+        let event = Self { name, period: period.map(u64::from), source };
+        let too_short =
+            event.needs_pmu() && event.period.is_some_and(|period| period < MIN_HARDWARE_PERIOD);
+        ensure!(!too_short, "the period of {} must be at least {MIN_HARDWARE_PERIOD}", event.name);
+        Ok(event)
+    }
+}
+
+impl Event {
+    pub(super) fn clock(period_ns: u64) -> Self {
+        let source = Source::Software(Software::CPU_CLOCK);
+        Self { name: "cpu-clock".into(), period: Some(period_ns), source }
+    }
+
+    /// Retired calls if the PMU counts them, else cycles; `None` without a PMU.
+    pub fn best() -> Option<Self> {
+        let candidates =
+            ["calls", "cycles"].into_iter().filter_map(|name| name.parse::<Self>().ok());
+        candidates.into_iter().find(|event| {
+            event.builder().is_ok_and(|mut builder| builder.sample_frequency(1).build().is_ok())
+        })
+    }
+
+    pub fn is_clock(&self) -> bool {
+        self.source == Source::Software(Software::CPU_CLOCK)
+    }
+
+    pub fn is_context_switches(&self) -> bool {
+        self.source == Source::Software(Software::CONTEXT_SWITCHES)
+    }
+
+    pub fn follows_time(&self) -> bool {
+        self.is_clock() || self.source == Source::Hardware(Hardware::CPU_CYCLES)
+    }
+
+    fn needs_pmu(&self) -> bool {
+        !matches!(self.source, Source::Software(_))
+    }
+
+    fn builder(&self) -> Result<Builder<'static>> {
+        Ok(match self.source {
+            Source::Hardware(event) => Builder::new(event),
+            Source::Software(event) => Builder::new(event),
+            Source::Raw(code) => Builder::new(Raw::new(code)),
+            Source::Calls => {
+                // The kernel accepts any raw code, so ask which PMU it is. Hybrid chips have none by this name.
+                let pmu =
+                    std::fs::read_to_string("/sys/bus/event_source/devices/cpu/caps/pmu_name");
+                let big_cores = ["nehalem", "westmere", "bridge", "well", "lake", "rapids"];
+                let counts_calls =
+                    pmu.is_ok_and(|pmu| big_cores.iter().any(|core| pmu.contains(core)));
+                ensure!(
+                    counts_calls,
+                    "this host cannot count calls: that needs the PMU of an Intel big core"
+                );
+                Builder::new(Raw::new(INTEL_NEAR_CALLS))
+            }
+        })
+    }
+
+    fn explain(&self, error: io::Error) -> anyhow::Error {
+        let absent =
+            matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV));
+        if absent && self.needs_pmu() {
+            return anyhow!(
+                "this host cannot count {}: it has no PMU, or none with that event",
+                self.name
+            );
+        }
+        anyhow!("cannot open the perf event {}: {error}", self.name)
+    }
+
+    /// User mode only, which leaves out the probes.
+    pub(super) fn count_on(&self, cpu: u32) -> Result<Counter> {
+        let counter =
+            self.builder()?.any_pid().one_cpu(cpu as usize).pinned(true).enabled(true).build();
+        let mut counter = counter.map_err(|error| self.explain(error))?;
+        // A pinned event that found no free counter reads as nothing.
+        let short = || format!("the PMU has no counter left for {}: ask for fewer", self.name);
+        counter.read().with_context(short)?;
+        Ok(counter)
+    }
+
+    pub(super) fn sample_on(
+        &self,
+        cpu: u32,
+        mean_period_ns: u64,
+        program: RawFd,
+    ) -> Result<Counter> {
+        let mut builder = self.builder()?;
+        builder.any_pid().one_cpu(cpu as usize).exclude_idle(self.is_clock());
+        builder.exclude_kernel(self.needs_pmu() && !self.follows_time());
+        match self.period {
+            Some(period) => builder.sample_period(period),
+            None => builder.sample_frequency((1_000_000_000 / mean_period_ns).max(1)),
+        };
+        start(&builder, program).map_err(|error| self.explain(error))
+    }
+
+    pub(super) fn sample_self(&self, program: RawFd) -> Result<Counter> {
+        let mut builder = self.builder()?;
+        builder.include_kernel().sample_period(self.period.unwrap_or(1));
+        start(&builder, program).map_err(|error| self.explain(error))
+    }
+}
+
+fn start(builder: &Builder<'_>, program: RawFd) -> io::Result<Counter> {
+    let mut counter = builder.build()?;
+    counter.set_bpf(program)?;
+    counter.enable()?;
+    Ok(counter)
+}
+
+/// While no event on a task exists, opening one takes the kernel several milliseconds.
+pub(super) fn keep_task_events_warm() -> Result<Counter> {
+    Builder::new(Software::DUMMY).build().context("the kernel refuses perf events")
+}
+
+/// The armed watches of one window. Dropping them disarms the thread.
+pub struct Breakpoints(Vec<Counter>);
+
+impl Kernel {
+    /// Each watch disarms itself when its limit is spent, so a loader that is stopped or killed
+    /// leaves nothing firing. Spent events are never armed again: some kernels then trap for ever.
+    pub fn arm(&self, tid: u32, watches: &[Watch]) -> Result<Breakpoints> {
+        let program = self.program("on_trap")?;
+        let open = |watch: &Watch| -> io::Result<Counter> {
+            let breakpoint = match watch.role {
+                Role::ENTRY | Role::RETURN | Role::THROW | Role::ECHO_AFTER => {
+                    Breakpoint::execute(watch.address)
+                }
+                Role::SLOT | Role::INNER_SLOT | Role::EXIT_SLOT => {
+                    Breakpoint::read_write(watch.address, 1)
+                }
+                Role::MOUNT => Breakpoint::write(watch.address, 8),
+                _ => Breakpoint::read_write(watch.address, 2),
+            };
+            let mut counter =
+                Builder::new(breakpoint).observe_pid(tid as i32).sample_period(1).build()?;
+            counter.set_bpf(program)?;
+            Ok(counter)
+        };
+        let counters: Vec<_> = watches.iter().map(open).collect::<io::Result<_>>()?;
+        // The first watch sees entries, and goes last, so that no exit of a call can be missed.
+        for (counter, watch) in counters.iter().zip(watches).rev() {
+            // SAFETY: the request takes its argument by value.
+            if unsafe {
+                libc::ioctl(counter.as_raw_fd(), PERF_EVENT_IOC_REFRESH, watch.limit.max(1))
+            } < 0
+            {
+                return Err(io::Error::last_os_error().into());
+            }
+        }
+        Ok(Breakpoints(counters))
+    }
+}
+
+impl Breakpoints {
+    /// How often the first watch fired. The kernel skips a program while another tracer's is
+    /// running on the CPU, so this may be more than the program saw.
+    pub fn entry_hits(&mut self) -> Option<u64> {
+        self.0.first_mut()?.read().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_read_as_perf_writes_them() {
+        let event: Event = " Page_Faults@10".parse().unwrap();
+        assert_eq!((event.name.as_str(), event.period), ("page-faults", Some(10)));
+        assert_eq!("r02c4".parse::<Event>().unwrap().source, Source::Raw(0x2C4));
+        for (bad, cause) in
+            [("cycle", "no event"), ("cycles@0", "above 0"), ("cycles@5", "at least")]
+        {
+            assert!(bad.parse::<Event>().unwrap_err().to_string().contains(cause), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The loader's side of the eBPF programs.
+
+mod btf;
+mod calibrate;
+mod events;
+mod tables;
+
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::{PerfEvent, Program, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+pub use calibrate::{ProbeCosts, TrapCosts};
+pub use events::{Breakpoints, Event};
+use perf_event::Counter;
+pub use tables::Tables;
+use trace4j_ebpf::tables::Settings;
+
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!("../../../../trace4j-ebpf/trace4j.bpf.o");
+
+/// The inode of the initial pid namespace, which the kernel fixes.
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// About a second of deep stacks.
+const RING_BYTES_PER_CPU: u32 = 256 << 10;
+
+/// Bit numbers of the capabilities, of which `SYS_ADMIN` includes the others.
+const CAP_SYS_ADMIN: u32 = 21;
+const CAP_PERFMON: u32 = 38;
+const CAP_BPF: u32 = 39;
+
+pub type Ring = RingBuf<MapData>;
+
+pub struct Kernel {
+    pub tables: Tables,
+    ebpf: Ebpf,
+    pids: HashMap<MapData, u32, u32>,
+    lost: PerCpuArray<MapData, u64>,
+    log: aya_log::EbpfLogger<KernelLog>,
+    cpus: Vec<u32>,
+    /// Samplers and counters, which stop when they are dropped.
+    events: Vec<Counter>,
+    counter_maps: Vec<Array<MapData, RawFd>>,
+}
+
+struct KernelLog;
+
+impl log::Log for KernelLog {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        crate::text::say(&format!("in the kernel: {}", record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+impl Kernel {
+    /// Loads the programs. Nothing is sampled until [`Kernel::start_sampling`].
+    pub fn load(counters: &[Event], event_opens_windows: bool) -> Result<(Self, Ring)> {
+        check_privilege()?;
+        let cpus = aya::util::online_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
+        let ring_bytes = (RING_BYTES_PER_CPU * cpus.len().clamp(4, 64) as u32).next_power_of_two();
+        let namespace = std::fs::metadata("/proc/self/ns/pid")
+            .context("/proc does not belong to this pid namespace: mount it anew")?
+            .ino();
+        let settings = Settings {
+            pid_namespace_inode: if namespace == INITIAL_PID_NAMESPACE {
+                0
+            } else {
+                namespace as u32
+            },
+            loader_pid: std::process::id(),
+            counters: counters.len() as u32,
+            event_opens_windows: event_opens_windows.into(),
+            ring_wake_bytes: ring_bytes / 4,
+            kernel: btf::kernel_offsets()?,
+        };
+        let mut ebpf = EbpfLoader::new()
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .map_max_entries("RING", ring_bytes)
+            .load(PROGRAMS)
+            .context("the kernel refuses the eBPF maps; `trace4j doctor` says what it lacks")?;
+        for (name, program) in ebpf.programs_mut() {
+            let loaded = match program {
+                Program::PerfEvent(_) if name == "on_event" && !event_opens_windows => Ok(()),
+                Program::PerfEvent(program) => program.load(),
+                other => <&mut RawTracePoint>::try_from(other).and_then(RawTracePoint::load),
+            };
+            loaded.with_context(|| format!("the kernel refuses the eBPF program {name}"))?;
+        }
+        let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, KernelLog)?;
+        let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("no map {name}"));
+        let ring = take("RING")?.try_into()?;
+        let mut kernel = Self {
+            tables: Tables::map(take("JVMS")?, take("THREADS")?, take("WINDOWS")?)?,
+            pids: take("PIDS")?.try_into()?,
+            lost: take("LOST")?.try_into()?,
+            log,
+            ebpf,
+            cpus,
+            events: vec![events::keep_task_events_warm()?],
+            counter_maps: Vec::new(),
+        };
+        for (index, counter) in counters.iter().enumerate() {
+            kernel.start_counting(index, counter)?;
+        }
+        Ok((kernel, ring))
+    }
+
+    fn start_counting(&mut self, index: usize, event: &Event) -> Result<()> {
+        let Some(Map::PerfEventArray(data)) = self.ebpf.take_map(&format!("COUNTER_{index}"))
+        else {
+            bail!("no map for counter {index}");
+        };
+        // aya's own type can only open output buffers; the update is the same as an array's.
+        let mut map: Array<_, RawFd> = Map::Array(data).try_into()?;
+        for cpu in &self.cpus {
+            let counter = event.count_on(*cpu)?;
+            map.set(*cpu, counter.as_raw_fd(), 0)?;
+            self.events.push(counter);
+        }
+        self.counter_maps.push(map);
+        Ok(())
+    }
+
+    pub fn start_sampling(&mut self, period_ns: u64, event: Option<&Event>) -> Result<()> {
+        for cpu in self.cpus.clone() {
+            self.events.push(Event::clock(period_ns).sample_on(
+                cpu,
+                period_ns,
+                self.program("on_clock")?,
+            )?);
+            if let Some(event) = event {
+                self.events.push(event.sample_on(cpu, period_ns, self.program("on_event")?)?);
+            }
+        }
+        let program = self.ebpf.program_mut("on_switch").context("no program on_switch")?;
+        <&mut RawTracePoint>::try_from(program)?
+            .attach("sched_switch")
+            .context("cannot attach to the sched_switch tracepoint")?;
+        Ok(())
+    }
+
+    pub fn stop_sampling(&mut self) {
+        self.events.clear();
+    }
+
+    fn program(&self, name: &str) -> Result<RawFd> {
+        let program = self.ebpf.program(name).with_context(|| format!("no program {name}"))?;
+        Ok(<&PerfEvent>::try_from(program)?.fd()?.as_fd().as_raw_fd())
+    }
+
+    pub fn cpu_count(&self) -> u32 {
+        self.cpus.len() as u32
+    }
+
+    pub fn follow(&mut self, pid: u32, jvm_index: u32) -> Result<()> {
+        Ok(self.pids.insert(pid, jvm_index, 0)?)
+    }
+
+    pub fn unfollow(&mut self, pid: u32) {
+        // It fails only for a pid that is not followed.
+        let _ = self.pids.remove(&pid);
+    }
+
+    /// How many records the ring has had no room for, in all.
+    pub fn lost_records(&mut self) -> u64 {
+        self.log.flush();
+        self.lost.get(&0, 0).map_or(0, |counts| counts.iter().sum())
+    }
+}
+
+fn check_privilege() -> Result<()> {
+    let effective = procfs::process::Process::myself().and_then(|own| own.status());
+    let effective =
+        effective.context("/proc does not belong to this pid namespace: mount it anew")?.capeff;
+    let has = |capability: u32| effective >> capability & 1 != 0;
+    if has(CAP_SYS_ADMIN) || has(CAP_BPF) && has(CAP_PERFMON) {
+        return Ok(());
+    }
+    bail!("tracing needs root (or CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE): run it with sudo")
+}

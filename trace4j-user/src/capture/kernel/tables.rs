@@ -1,0 +1,157 @@
+//! The tables that the loader shares with the programs, mapped into its memory.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Result, bail};
+use aya::maps::Map;
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
+use trace4j_ebpf::layout::JvmLayout;
+use trace4j_ebpf::tables::*;
+use trace4j_ebpf::walk::JavaThread;
+use trace4j_ebpf::window::{Plan, Status, Window};
+
+/// An array map whose values the kernel may change at any moment.
+struct Shared<T> {
+    memory: MmapRaw,
+    value: PhantomData<T>,
+}
+
+impl<T: Pod> Shared<T> {
+    fn new(map: Map, values: usize) -> Result<Self> {
+        let Map::Array(data) = map else { bail!("a shared table is not an array") };
+        let memory = MmapOptions::new()
+            .len(values * size_of::<T>())
+            .map_raw(data.fd().as_fd().as_raw_fd())?;
+        Ok(Self { memory, value: PhantomData })
+    }
+
+    fn field<F: Pod>(&self, index: u32, offset: usize) -> *mut F {
+        let start = index as usize * size_of::<T>() + offset;
+        assert!(
+            start + size_of::<F>() <= self.memory.len() && start.is_multiple_of(align_of::<F>())
+        );
+        self.memory.as_mut_ptr().wrapping_add(start).cast()
+    }
+
+    fn read<F: Pod>(&self, index: u32, offset: usize) -> F {
+        // SAFETY: `field` checks bounds and alignment, and any bytes are a valid `F`.
+        unsafe { self.field::<F>(index, offset).read_volatile() }
+    }
+
+    fn write<F: Pod>(&self, index: u32, offset: usize, value: F) {
+        // SAFETY: `field` checks bounds and alignment, and no reference points into the mapping.
+        unsafe { self.field::<F>(index, offset).write_volatile(value) }
+    }
+}
+
+/// Hands out the indices of a table. One that was just given back waits, in case a program on
+/// another CPU is still using it; otherwise low ones are reused, to touch few pages.
+struct Indices {
+    next: u32,
+    end: u32,
+    free: VecDeque<u32>,
+}
+
+impl Indices {
+    const RESTING: usize = 8;
+
+    fn take(&mut self) -> Option<u32> {
+        if self.free.len() > Self::RESTING || self.next == self.end {
+            return self.free.pop_front();
+        }
+        self.next += 1;
+        Some(self.next - 1)
+    }
+}
+
+pub struct Tables {
+    jvms: Shared<JvmEntry>,
+    threads: Shared<ThreadEntry>,
+    windows: Shared<Window>,
+    jvm_indices: Indices,
+    window_indices: Indices,
+}
+
+impl Tables {
+    /// Has an empty layout; the loader's own thread belongs to it while it calibrates.
+    pub const NO_JVM: u32 = 0;
+
+    pub(super) fn map(jvms: Map, threads: Map, windows: Map) -> Result<Self> {
+        Ok(Self {
+            jvms: Shared::new(jvms, MAX_JVMS as usize)?,
+            threads: Shared::new(threads, THREAD_BUCKETS as usize * THREADS_PER_BUCKET)?,
+            windows: Shared::new(windows, MAX_WINDOWS as usize)?,
+            jvm_indices: Indices { next: Self::NO_JVM + 1, end: MAX_JVMS, free: VecDeque::new() },
+            window_indices: Indices { next: 0, end: MAX_WINDOWS, free: VecDeque::new() },
+        })
+    }
+
+    pub fn add_jvm(&mut self, layout: JvmLayout, serial: u32) -> Option<u32> {
+        let index = self.jvm_indices.take()?;
+        self.jvms.write(index, 0, JvmEntry { layout, serial, wants_sample: 0 });
+        Some(index)
+    }
+
+    pub fn remove_jvm(&mut self, index: u32) {
+        self.jvm_indices.free.push_back(index);
+    }
+
+    pub fn set_wants_sample(&self, jvm_index: u32, wants: bool) {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample), u32::from(wants));
+    }
+
+    /// Returns the index of the entry; `None` if the thread's bucket is full or has it already.
+    pub fn add_thread(&self, tid: u32, jvm_index: u32, thread: &JavaThread) -> Option<u32> {
+        let first = thread_bucket(tid) * THREADS_PER_BUCKET as u32;
+        let holding = |wanted: u32| {
+            let mut bucket = first..first + THREADS_PER_BUCKET as u32;
+            bucket.find(|index| {
+                self.threads.read::<u32>(*index, offset_of!(ThreadEntry, tid)) == wanted
+            })
+        };
+        let index = holding(0).filter(|_| holding(tid).is_none())?;
+        let (java_thread, stack) = (thread.address, thread.stack);
+        self.threads.write(
+            index,
+            0,
+            ThreadEntry { jvm_index, java_thread, stack, ..ThreadEntry::default() },
+        );
+        // Last, since it makes the entry visible.
+        self.threads.write(index, offset_of!(ThreadEntry, tid), tid);
+        Some(index)
+    }
+
+    pub fn remove_thread(&self, thread_index: u32) {
+        self.threads.write(thread_index, offset_of!(ThreadEntry, tid), 0u32);
+    }
+
+    pub fn add_window(&mut self, thread_index: u32, plan: Plan, waits_allowed: u32) -> Option<u32> {
+        let index = self.window_indices.take()?;
+        self.windows.write(index, 0, Window { plan, waits_allowed, ..Window::default() });
+        self.threads.write(thread_index, offset_of!(ThreadEntry, window), index + 1);
+        Some(index)
+    }
+
+    /// Returns the window as it was left.
+    pub fn remove_window(&mut self, thread_index: u32, index: u32) -> Window {
+        self.threads.write(thread_index, offset_of!(ThreadEntry, window), 0u32);
+        self.window_indices.free.push_back(index);
+        self.windows.read(index, 0)
+    }
+
+    pub fn window_status(&self, index: u32) -> Status {
+        self.windows.read(index, offset_of!(Window, status))
+    }
+
+    pub fn request_stop(&self, index: u32) {
+        self.windows.write(index, offset_of!(Window, stop_requested), 1u32);
+    }
+
+    pub fn allow_waits(&self, index: u32, in_all: u32) {
+        self.windows.write(index, offset_of!(Window, waits_allowed), in_all);
+    }
+}

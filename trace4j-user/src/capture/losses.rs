@@ -1,0 +1,55 @@
+//! Everything that can be lost or dropped, in the words that follow its count in a report.
+
+use std::collections::BTreeMap;
+
+use trace4j_ebpf::window::Dropped;
+
+pub const RING_FULL: &str = "records for which the kernel's ring had no room";
+pub const AGENT_BEHIND: &str = "messages that the agent dropped because the loader fell behind";
+pub const UNNAMED_FRAMES: &str = "frames whose code or class was gone before it could be named";
+pub const PATH_LOST: &str = "timed calls whose call path was lost";
+pub const CALLEE_UNKNOWN: &str = "calls whose callee could not be proven";
+pub const EXIT_NOT_SEEN: &str = "calls whose exit was not seen (deoptimised, or left another way)";
+pub const TRAPS_MISSED: &str = "calls in windows where the kernel skipped a trap";
+pub const COUNTERS_UNREAD: &str = "calls whose counters could not be read";
+pub const ARMING_FAILED: &str = "windows that could not be armed (no debug register or descriptor)";
+pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no room";
+pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
+pub const AFTER_WINDOW: &str = "calls that were read too late for their window";
+
+#[derive(Default)]
+pub struct Losses(BTreeMap<&'static str, u64>);
+
+impl Losses {
+    pub fn add(&mut self, reason: &'static str, count: u64) {
+        if count != 0 {
+            *self.0.entry(reason).or_default() += count;
+        }
+    }
+
+    /// Counts what a window has dropped since `before`. Returns how many of those were calls.
+    pub fn add_dropped(&mut self, now: &Dropped, before: &Dropped) -> u32 {
+        let reasons: [(_, fn(&Dropped) -> u32); 7] = [
+            (EXIT_NOT_SEEN, |d| d.exit_not_seen),
+            ("interpreted calls whose frame the JVM may have replaced", |d| d.frame_replaced),
+            ("calls in progress when their window's traps were spent", |d| d.traps_spent),
+            ("calls nested too deep in their window", |d| d.nested_too_deep),
+            (CALLEE_UNKNOWN, |d| d.callee_unknown),
+            ("calls at a stack height whose exit was not watched", |d| d.exit_not_watched),
+            ("calls on a carrier that was not yet known as one", |d| d.on_virtual_thread),
+        ];
+        let mut calls = 0;
+        for (reason, count) in reasons {
+            let count = count(now).saturating_sub(count(before));
+            self.add(reason, count.into());
+            calls += count;
+        }
+        let waits = now.waits_over_budget.saturating_sub(before.waits_over_budget);
+        self.add("waits whose stack was left out to hold the budget", waits.into());
+        calls
+    }
+
+    pub fn take(&mut self) -> BTreeMap<&'static str, u64> {
+        std::mem::take(&mut self.0)
+    }
+}

@@ -1,0 +1,199 @@
+//! Spreads what a window has to see over the thread's four debug registers.
+
+use std::rc::Rc;
+
+use trace4j_ebpf::window::{MAX_WATCHES, Plan, Role, SLOT_WATCH_OFFSET, Watch};
+
+use crate::capture::threads::Watchable;
+use crate::hotspot::{Hotspot, MethodState};
+use crate::naming::{Code, JavaMethod, ResolvedCallee};
+use crate::recording::{Flags, Tier, WindowKind};
+
+const CACHE_LINE_BYTES: u64 = 64;
+
+/// Traps beyond a window's length: exits of earlier calls, and entries while its last one runs.
+const SPARE_TRAPS: u32 = 4;
+const ECHO_TRAPS: u32 = 5;
+
+/// With fewer samples than this, every loop is taken to be hot.
+const SAMPLES_TO_JUDGE_LOOPS: usize = 8;
+
+pub struct WindowPlan {
+    pub kind: WindowKind,
+    pub kernel: Plan,
+    pub watch_count: usize,
+    pub target: ResolvedCallee,
+    /// For all its calls.
+    pub flags: Flags,
+}
+
+impl WindowPlan {
+    pub fn watches(&self) -> &[Watch] {
+        &self.kernel.watches[..self.watch_count]
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.watches().iter().any(|watch| watch.role == role)
+    }
+
+    pub fn watches_data(&self) -> bool {
+        let executes = [Role::ENTRY, Role::RETURN, Role::THROW, Role::ECHO_AFTER];
+        self.watches().iter().any(|watch| !executes.contains(&watch.role))
+    }
+
+    /// Adds a watch, if a register is left for it.
+    fn add(&mut self, watch: Watch) {
+        let is_new = self.watches().iter().all(|known| known.address != watch.address);
+        if let Some(free) = self.kernel.watches.get_mut(self.watch_count).filter(|_| is_new) {
+            *free = watch;
+            self.watch_count += 1;
+        }
+    }
+}
+
+/// A method as it runs now, on one thread.
+pub struct Aim<'a> {
+    pub jvm: &'a Hotspot,
+    pub thread: &'a Watchable,
+    pub address: u64,
+    pub method: &'a Rc<JavaMethod>,
+    pub state: MethodState,
+    pub code: Option<&'a Rc<Code>>,
+    pub length: u32,
+}
+
+impl Aim<'_> {
+    fn watch(&self, role: Role, address: u64, traps_per_call: u32) -> Watch {
+        Watch { address, role, limit: traps_per_call * (self.length + SPARE_TRAPS) }
+    }
+
+    fn slot(&self, role: Role, slot: u64) -> Watch {
+        // The call and the return, and as much again for other calls at that height.
+        self.watch(role, slot.wrapping_add(SLOT_WATCH_OFFSET), 4)
+    }
+
+    fn mount(&self) -> Option<Watch> {
+        let thread = self.thread;
+        let carries =
+            thread.is_carrier || thread.java.is_carrying(&self.jvm.memory, &self.jvm.layout);
+        let cell = self.jvm.mount_cell(&thread.java).filter(|_| carries)?;
+        Some(self.watch(Role::MOUNT, cell, 4))
+    }
+
+    /// The registers that are not needed to follow virtual threads.
+    pub fn registers(&self) -> usize {
+        MAX_WATCHES - usize::from(self.mount().is_some())
+    }
+
+    /// `None` if the `needed` watches do not fit. The `wanted` ones get what is left.
+    fn plan(
+        &self,
+        kind: WindowKind,
+        needed: Vec<Watch>,
+        wanted: impl IntoIterator<Item = Watch>,
+    ) -> Option<WindowPlan> {
+        let needed: Vec<_> = needed.into_iter().chain(self.mount()).collect();
+        if needed.len() > MAX_WATCHES {
+            return None;
+        }
+        let tier = self.code.map_or(self.method.tier(Tier::Interpreted), |code| code.tier);
+        let target =
+            ResolvedCallee { symbol: self.method.symbol.clone(), tier, code: self.code.cloned() };
+        let mut kernel = Plan { method: self.address, length: self.length, ..Plan::default() };
+        if let Some(code) = self.code {
+            kernel.compile_id_address = self.jvm.compile_id_address(&code.nmethod);
+            kernel.compile_id = code.nmethod.compile_id;
+        }
+        let mut plan = WindowPlan { kind, kernel, watch_count: 0, target, flags: Flags::empty() };
+        needed.into_iter().chain(wanted).for_each(|watch| plan.add(watch));
+        let in_code = [Role::ENTRY, Role::RETURN, Role::THROW];
+        if plan
+            .watches()
+            .iter()
+            .any(|watch| in_code.contains(&watch.role) && self.slows_a_loop(watch.address))
+        {
+            plan.flags |= Flags::SLOWED_LOOP;
+        }
+        Some(plan)
+    }
+
+    /// An execute breakpoint slows every instruction in its cache line, even when it is not hit.
+    fn slows_a_loop(&self, address: u64) -> bool {
+        let Some((code, exits)) = self.code.and_then(|code| Some((code, code.exits(self.jvm)?)))
+        else {
+            return false;
+        };
+        let line = address / CACHE_LINE_BYTES;
+        let pcs = code.recent_pcs.borrow();
+        exits.tight_loops.iter().any(|body| {
+            let is_hot = || 16 * pcs.iter().filter(|pc| body.contains(pc)).count() >= pcs.len();
+            (body.start / CACHE_LINE_BYTES..=(body.end - 1) / CACHE_LINE_BYTES).contains(&line)
+                && (pcs.len() < SAMPLES_TO_JUDGE_LOOPS || is_hot())
+        })
+    }
+
+    pub fn interpreter_window(&self) -> Option<WindowPlan> {
+        let state = &self.state;
+        // Every entry reads the size of the parameters, and all but native ones then the locals.
+        let entry =
+            if state.is_native { state.parameter_words_address } else { state.max_locals_address };
+        let needed = vec![
+            self.watch(Role::INTERPRETER_ENTRY, entry, 2),
+            self.watch(Role::INTERPRETER_EXIT, state.access_flags_address, 4),
+        ];
+        let echo = Watch {
+            address: state.parameter_words_address,
+            role: Role::ECHO_BEFORE,
+            limit: ECHO_TRAPS,
+        };
+        self.plan(WindowKind::Interpreter, needed, [echo])
+    }
+
+    /// Watches the entry and every exit, and the calls at `inner_slot` if a register is left.
+    pub fn code_window(&self, inner_slot: Option<u64>) -> Option<WindowPlan> {
+        let code = self.code?;
+        let exits =
+            code.exits(self.jvm).filter(|exits| exits.returns.len() + exits.throws.len() > 0)?;
+        let mut needed = vec![self.watch(Role::ENTRY, code.nmethod.verified_entry, 1)];
+        needed.extend(exits.returns.iter().map(|(poll, _)| self.watch(Role::RETURN, *poll, 1)));
+        needed.extend(exits.throws.iter().map(|jump| self.watch(Role::THROW, *jump, 1)));
+        let inner = inner_slot.map(|slot| self.slot(Role::INNER_SLOT, slot));
+        let echo =
+            exits.returns.first().map(|(_, ret)| *ret).filter(|ret| !self.slows_a_loop(*ret));
+        self.plan(WindowKind::Code, needed, inner.into_iter().chain(echo.map(echo_after)))
+    }
+
+    /// Watches the entry, and sees exits at the return slots that earlier calls used.
+    pub fn entry_window(&self, slots: &[u64], inner_slot: Option<u64>) -> Option<WindowPlan> {
+        let entry = self.watch(Role::ENTRY, self.code?.nmethod.verified_entry, 1);
+        let mut watches: Vec<_> =
+            slots.iter().map(|slot| self.slot(Role::EXIT_SLOT, *slot)).collect();
+        if let Some(inner) = inner_slot {
+            watches.insert(slots.len().min(1), self.slot(Role::INNER_SLOT, inner));
+        }
+        let mut plan = self.plan(WindowKind::Code, vec![entry], watches)?;
+        plan.kernel.exits_by_slot = 1;
+        Some(plan)
+    }
+
+    /// Watches every call through `slots`, and through as many `inner_slots` as fit.
+    pub fn slot_window(
+        &self,
+        slots: &[u64],
+        inner_slots: &[u64],
+        may_echo: bool,
+    ) -> Option<WindowPlan> {
+        let needed = slots.iter().map(|slot| self.slot(Role::SLOT, *slot)).collect();
+        let inner = inner_slots.iter().map(|slot| self.slot(Role::INNER_SLOT, *slot));
+        let layout = &self.jvm.layout;
+        // The instruction after the call runs right after the return, but not in the callee's time.
+        let return_pc = self.jvm.memory.pointer(*slots.first()?).filter(|pc| {
+            may_echo && layout.code_cache.contains(*pc) && !layout.interpreter.contains(*pc)
+        });
+        self.plan(WindowKind::Slot, needed, inner.chain(return_pc.map(echo_after)))
+    }
+}
+
+fn echo_after(address: u64) -> Watch {
+    Watch { address, role: Role::ECHO_AFTER, limit: ECHO_TRAPS }
+}

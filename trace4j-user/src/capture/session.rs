@@ -1,0 +1,444 @@
+//! The loader's event loop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use trace4j_ebpf::records::Head;
+
+use super::budget::Account;
+use super::calls::CounterSource;
+use super::host::{self, Signals};
+use super::kernel::{Kernel, Ring, TrapCosts};
+use super::sink::Sink;
+use super::traced::Traced;
+use super::{Next, Options, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
+use crate::attach::{Event, JvmProcess, Targets, Watcher};
+use crate::hotspot::{Hotspot, Memory};
+use crate::naming::Paths;
+use crate::naming::native::NativeSymbols;
+use crate::recording::{Header, Loss, Note, Progress, Record};
+
+const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
+
+/// A JVM that cannot be read is tried again until it has surely finished starting.
+const START_RETRY_NS: u64 = 5_000_000;
+const MAX_START_NS: u64 = 3_000_000_000;
+
+/// So that a JVM that fills the ring cannot keep the loader from its other work.
+const MAX_RECORDS_AT_ONCE: usize = 20_000;
+
+/// What the JVMs of a session have in common.
+pub struct Shared {
+    pub options: Options,
+    pub header: Header,
+    pub run_start_ns: u64,
+    pub kernel: Kernel,
+    pub costs: TrapCosts,
+    pub counters: Vec<CounterSource>,
+    pub sink: Sink,
+    pub paths: Paths,
+    pub native: NativeSymbols,
+    /// The budget of all JVMs together.
+    pub host: Account,
+    pub windows_opened: u64,
+    /// Windows are being closed for good.
+    pub is_ending: bool,
+}
+
+/// A JVM that is not far enough along to be read, and what its agent has said meanwhile.
+struct Starting {
+    process: Arc<JvmProcess>,
+    messages: Vec<trace4j_agent::message::Message>,
+    found_ns: u64,
+    retry_ns: u64,
+}
+
+struct Session<'a> {
+    shared: Shared,
+    ring: Ring,
+    output: &'a mut dyn Output,
+    /// By serial.
+    traced: FxHashMap<u32, Traced>,
+    starting: Vec<Starting>,
+    jvms_traced: u32,
+    /// The patterns that have matched in no JVM so far, with the nearest names.
+    unmatched: BTreeMap<String, Vec<String>>,
+    /// How many JVMs the user named, and how many could not be traced.
+    pid_count: Option<usize>,
+    refusals: usize,
+    status: Status,
+    spent_ns: u64,
+    basis_ns: u64,
+    lost_records: u64,
+    loader_cpu_ns: u64,
+}
+
+pub async fn run(
+    options: &Options,
+    targets: Targets,
+    duration: Option<Duration>,
+    output: &mut dyn Output,
+) -> Result<Outcome> {
+    let mut signals = Signals::new()?;
+    let event = options.sampled_event()?;
+    let (counted, counters) = host::counter_sources(options)?;
+    let (mut kernel, ring) = Kernel::load(&counted, event.is_some())?;
+    let costs = kernel.calibrate()?;
+    let period_ns = options.sample_period_ns(&costs, 1 + u32::from(event.is_some()))?;
+    let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
+    kernel.start_sampling(period_ns, event.as_ref())?;
+
+    // A bad pid must not cost the user an older recording, and a bad file must not start a command.
+    let launches = matches!(targets, Targets::Command(_));
+    let pid_count = match &targets {
+        Targets::Pids(pids) => Some(BTreeSet::from_iter(pids).len()),
+        _ => None,
+    };
+    let early_file = launches.then(|| output.open()).transpose()?;
+    let mut watcher = Watcher::start(targets, !options.no_agent)?;
+    host::take_precedence();
+    let file = early_file.map_or_else(|| output.open(), Ok)?;
+    let recorded = match Sink::new(file, header.clone()) {
+        Err(error) => output.closed(Err(error)).and_then(|()| bail!("cannot begin the recording")),
+        Ok(sink) => {
+            let shared = Shared {
+                options: options.clone(),
+                run_start_ns: header.start_ns,
+                host: Account::new(options.budget * f64::from(kernel.cpu_count()), header.start_ns),
+                header,
+                kernel,
+                costs: TrapCosts::new(costs),
+                counters,
+                sink,
+                paths: Paths::default(),
+                native: NativeSymbols::default(),
+                windows_opened: 0,
+                is_ending: false,
+            };
+            Session::new(shared, ring, output, pid_count)
+                .record(&mut watcher, &mut signals, duration)
+                .await
+        }
+    };
+    if let (Err(error), true) = (&recorded, launches) {
+        output.note(&format!("{error:#}; the command goes on untraced"));
+    }
+    let command_status = signals.wait_for_command(watcher).await;
+    match recorded {
+        Ok(outcome) => Ok(Outcome { command_status, ..outcome }),
+        Err(_) if launches => bail!("the recording is incomplete"),
+        Err(error) => Err(error),
+    }
+}
+
+impl<'a> Session<'a> {
+    fn new(
+        shared: Shared,
+        ring: Ring,
+        output: &'a mut dyn Output,
+        pid_count: Option<usize>,
+    ) -> Self {
+        Self {
+            unmatched: shared
+                .options
+                .methods
+                .iter()
+                .map(|name| (name.trim().into(), Vec::new()))
+                .collect(),
+            shared,
+            ring,
+            output,
+            traced: FxHashMap::default(),
+            starting: Vec::new(),
+            jvms_traced: 0,
+            pid_count,
+            refusals: 0,
+            status: Status::default(),
+            spent_ns: 0,
+            basis_ns: 0,
+            lost_records: 0,
+            loader_cpu_ns: own_cpu_ns(),
+        }
+    }
+
+    async fn record(
+        mut self,
+        watcher: &mut Watcher,
+        signals: &mut Signals,
+        duration: Option<Duration>,
+    ) -> Result<Outcome> {
+        // SAFETY: `self.ring` keeps the descriptor open for as long as this is in use.
+        let ring =
+            unsafe { AsyncFd::register_with_interest(self.ring.as_raw_fd(), Interest::READABLE) }?;
+        let duration_ns =
+            duration.map_or(u64::MAX, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+        let end_ns = now_ns().saturating_add(duration_ns);
+        let mut flush_ns = now_ns() + FLUSH_INTERVAL_NS;
+        loop {
+            let due_ns = self.serve();
+            if now_ns() >= end_ns || self.is_all_refused() {
+                break;
+            }
+            if now_ns() >= flush_ns {
+                flush_ns = now_ns() + FLUSH_INTERVAL_NS;
+                if self.flush()? == Next::Stop {
+                    break;
+                }
+            }
+            let sleep_ns = due_ns.min(flush_ns).min(end_ns).saturating_sub(now_ns());
+            tokio::select! {
+                            ready = ring.readable() => ready?.clear_ready(),
+                            () = tokio::time::sleep(Duration::from_nanos(sleep_ns)) => {}
+                            signal = signals.next() => {
+            host::pass_on(signal, watcher);
+            break;
+            }
+                            event = watcher.next() => match event {
+                                Event::Finished { .. } => break,
+                                event => self.on_event(event),
+                            },
+                        }
+        }
+        drop(ring);
+        self.finish()?;
+        ensure!(!self.is_all_refused(), "nothing was traced");
+        Ok(Outcome {
+            status: self.status,
+            jvms_traced: self.jvms_traced as usize,
+            command_status: None,
+        })
+    }
+
+    fn is_all_refused(&self) -> bool {
+        self.pid_count == Some(self.refusals)
+    }
+
+    /// Does all that is due. Returns when to come again.
+    fn serve(&mut self) -> u64 {
+        self.start_jvms();
+        self.read_ring();
+        let now = now_ns();
+        self.traced.values_mut().for_each(|traced| traced.review(&mut self.shared, now));
+        // The last calls of the windows that were just disarmed.
+        self.read_ring();
+        let now = now_ns();
+        let due_ns = self.traced.values_mut().map(|traced| traced.advance(&mut self.shared, now));
+        due_ns.chain(self.starting.iter().map(|jvm| jvm.retry_ns)).min().unwrap_or(u64::MAX)
+    }
+
+    fn read_ring(&mut self) {
+        let mut prepared = Vec::new();
+        for _ in 0..MAX_RECORDS_AT_ONCE {
+            let Some(record) = self.ring.next() else { break };
+            let head = record.get(..size_of::<Head>()).map(bytemuck::pod_read_unaligned::<Head>);
+            // A JVM that has just ended may leave a record behind.
+            let Some((head, traced)) =
+                head.and_then(|head| Some((head, self.traced.get_mut(&head.jvm_serial)?)))
+            else {
+                continue;
+            };
+            if !prepared.contains(&head.jvm_serial) {
+                prepared.push(head.jvm_serial);
+                traced.before_records();
+            }
+            let understood = traced.on_record(&mut self.shared, &head, &record);
+            debug_assert!(understood.is_some(), "the programs and the loader disagree on {head:?}");
+        }
+    }
+
+    fn serial_of(&self, pid: u32) -> Option<u32> {
+        self.traced.values().find(|traced| traced.label.jvm.pid == pid).map(|traced| traced.serial)
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Found(process) => {
+                self.starting.push(Starting {
+                    process,
+                    messages: Vec::new(),
+                    found_ns: now_ns(),
+                    retry_ns: 0,
+                });
+            }
+            Event::Agent { pid, messages } => {
+                if let Some(traced) =
+                    self.serial_of(pid).and_then(|serial| self.traced.get_mut(&serial))
+                {
+                    traced.before_records();
+                    messages
+                        .into_iter()
+                        .for_each(|message| traced.on_message(&mut self.shared, message));
+                } else if let Some(starting) =
+                    self.starting.iter_mut().find(|jvm| jvm.process.pid == pid)
+                {
+                    let room = MAX_RECORDS_AT_ONCE.saturating_sub(starting.messages.len());
+                    starting.messages.extend(messages.into_iter().take(room));
+                }
+            }
+            Event::NoAgent { pid, reason } => {
+                self.note(Some(pid), format!("tracing {pid} without the agent: {reason}"));
+            }
+            Event::Skipped { pid, reason } => self.refuse(pid, &reason),
+            Event::Gone { pid } => {
+                self.starting.retain(|jvm| jvm.process.pid != pid);
+                self.end_jvms(self.serial_of(pid).as_slice());
+            }
+            Event::Finished { .. } => {}
+        }
+    }
+
+    fn start_jvms(&mut self) {
+        for starting in std::mem::take(&mut self.starting) {
+            let (process, now) = (&starting.process, now_ns());
+            if now < starting.retry_ns {
+                self.starting.push(starting);
+                continue;
+            }
+            let Ok(memory) = Memory::open(process.pid) else { continue };
+            let started = match Hotspot::new(memory, &process.vmstructs) {
+                Ok(jvm) => Traced::start(
+                    &mut self.shared,
+                    jvm,
+                    process.labels.clone(),
+                    self.jvms_traced + 1,
+                    now,
+                ),
+                Err(_) if now < starting.found_ns + MAX_START_NS => {
+                    let retry_ns = now + START_RETRY_NS + (now - starting.found_ns) / 4;
+                    self.starting.push(Starting { retry_ns, ..starting });
+                    continue;
+                }
+                Err(error) => Err(error.into()),
+            };
+            match started {
+                Ok(mut traced) => {
+                    self.jvms_traced += 1;
+                    starting
+                        .messages
+                        .into_iter()
+                        .for_each(|message| traced.on_message(&mut self.shared, message));
+                    self.traced.insert(traced.serial, traced);
+                }
+                Err(error) => self.refuse(process.pid, &format!("{error:#}")),
+            }
+        }
+    }
+
+    fn refuse(&mut self, pid: u32, reason: &str) {
+        self.refusals += 1;
+        self.note(None, format!("cannot trace pid {pid}: {reason}"));
+    }
+
+    fn end_jvms(&mut self, serials: &[u32]) {
+        self.read_ring();
+        for (_, traced) in self.traced.iter_mut().filter(|(serial, _)| serials.contains(serial)) {
+            traced.stop(&mut self.shared, now_ns());
+        }
+        let was_ending = std::mem::replace(&mut self.shared.is_ending, true);
+        self.read_ring();
+        self.shared.is_ending = was_ending;
+        for mut traced in
+            serials.iter().filter_map(|serial| self.traced.remove(serial)).collect::<Vec<_>>()
+        {
+            traced.finish(&mut self.shared, now_ns());
+            self.account_for(&mut traced, true);
+            let unmatched = traced.unmatched();
+            self.unmatched.retain(|pattern, near| {
+                let found = unmatched.iter().find(|(typed, _)| typed == pattern);
+                found
+                    .inspect(|(_, names)| {
+                        near.extend(names.iter().take(5 - near.len()).map(|name| name.to_string()))
+                    })
+                    .is_some()
+            });
+        }
+    }
+
+    fn note(&mut self, pid: Option<u32>, text: String) {
+        self.output.note(&text);
+        let serial = pid.and_then(|pid| self.serial_of(pid));
+        let traced = serial.and_then(|serial| self.traced.get(&serial));
+        let jvm = traced.map(|traced| self.shared.sink.jvm(&traced.label));
+        self.shared.sink.push(Record::Note(Note { jvm, text }));
+    }
+
+    fn account_for(&mut self, traced: &mut Traced, ends_file: bool) {
+        let (overhead, lost) = traced.flush(&mut self.shared, ends_file, now_ns());
+        self.spent_ns += overhead.spent_ns();
+        self.basis_ns += overhead.basis_ns();
+        self.status.lost += lost;
+    }
+
+    fn write_out(&mut self, ends_file: bool) -> io::Result<()> {
+        let mut traced = std::mem::take(&mut self.traced);
+        traced.values_mut().for_each(|traced| self.account_for(traced, ends_file));
+        self.traced = traced;
+        let lost_records = self.shared.kernel.lost_records();
+        let count = lost_records - std::mem::replace(&mut self.lost_records, lost_records);
+        let sink = &mut self.shared.sink;
+        if count != 0 {
+            sink.push(Record::Loss(Loss { jvm: None, reason: losses::RING_FULL.into(), count }));
+        }
+        let (time_ns, cpu_ns) = (now_ns(), own_cpu_ns());
+        let loader_cpu_ns = cpu_ns - std::mem::replace(&mut self.loader_cpu_ns, cpu_ns);
+        sink.push(Record::Progress(Progress { time_ns, loader_cpu_ns }));
+        if ends_file {
+            sink.push(Record::End);
+        }
+        let written = sink.flush();
+        self.status = Status {
+            elapsed: Duration::from_nanos(time_ns - self.shared.run_start_ns),
+            file_bytes: sink.file_bytes(),
+            jvms: self.traced.len(),
+            samples: sink.samples,
+            invocations: sink.invocations,
+            lost: self.status.lost + count,
+            overhead: self.spent_ns as f64 / self.basis_ns.max(1) as f64,
+        };
+        written
+    }
+
+    fn flush(&mut self) -> Result<Next> {
+        let mut written = match self.write_out(false).map(|()| self.output.flushed(&self.status)) {
+            Ok(Next::Rotate) => self.write_out(true),
+            Ok(next) => return Ok(next),
+            Err(error) => Err(error),
+        };
+        self.output.closed(written)?;
+        let header = host::header_of_next_file(&self.shared.header)?;
+        written = self.shared.sink.next_file(self.output.open()?, header);
+        written.context("cannot begin the next file of the recording")?;
+        Ok(Next::Continue)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.shared.is_ending = true;
+        self.end_jvms(&self.traced.keys().copied().collect::<Vec<_>>());
+        self.shared.kernel.stop_sampling();
+        for (pattern, mut near) in std::mem::take(&mut self.unmatched)
+            .into_iter()
+            .filter(|_| self.jvms_traced > 0)
+            .collect::<Vec<_>>()
+        {
+            near.dedup();
+            let nearest = if near.is_empty() {
+                String::new()
+            } else {
+                format!("; nearest: {}", near.join(", "))
+            };
+            self.note(
+                None,
+                format!("warning: --method {pattern} matches no loaded method{nearest}"),
+            );
+        }
+        let written = self.write_out(true);
+        self.output.closed(written)
+    }
+}

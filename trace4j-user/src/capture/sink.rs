@@ -1,0 +1,132 @@
+//! Writes what was captured, defining each JVM, thread, method and frame in a file the first time
+//! that the file needs it. That is what makes each file of a rotation complete in itself.
+
+use std::fs::File;
+use std::io;
+use std::rc::Rc;
+
+use crate::naming::{Code, Node, Path, Symbol, Written};
+use crate::recording::*;
+
+pub struct JvmLabel {
+    pub jvm: Jvm,
+    pub written: Written<JvmId>,
+}
+
+pub struct ThreadLabel {
+    pub jvm: Rc<JvmLabel>,
+    pub tid: u32,
+    pub name: String,
+    pub role: ThreadRole,
+    pub written: Written<ThreadId>,
+}
+
+pub struct Sink {
+    writer: Writer,
+    /// Counts the files.
+    pub file: u32,
+    pub samples: u64,
+    pub invocations: u64,
+}
+
+impl Sink {
+    pub fn new(file: File, header: Header) -> io::Result<Self> {
+        Ok(Self { writer: Writer::new(file, header)?, file: 0, samples: 0, invocations: 0 })
+    }
+
+    pub fn next_file(&mut self, file: File, header: Header) -> io::Result<()> {
+        self.writer = Writer::new(file, header)?;
+        self.file += 1;
+        Ok(())
+    }
+
+    pub fn push(&mut self, record: Record) {
+        match &record {
+            Record::Sample(_) => self.samples += 1,
+            Record::Window(window) => self.invocations += window.invocations.len() as u64,
+            _ => {}
+        }
+        self.writer.push(record);
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.writer.written_bytes()
+    }
+
+    pub fn jvm(&mut self, label: &JvmLabel) -> JvmId {
+        let known = label.written.get(self.file);
+        known.unwrap_or_else(|| label.written.set(self.file, self.writer.jvm(label.jvm.clone())))
+    }
+
+    pub fn thread(&mut self, label: &ThreadLabel) -> ThreadId {
+        label.written.get(self.file).unwrap_or_else(|| {
+            let jvm = self.jvm(&label.jvm);
+            let thread = Thread { jvm, tid: label.tid, name: label.name.clone(), role: label.role };
+            label.written.set(self.file, self.writer.thread(thread))
+        })
+    }
+
+    pub fn method(&mut self, symbol: &Symbol) -> MethodId {
+        let known = symbol.written.get(self.file);
+        known.unwrap_or_else(|| {
+            symbol.written.set(self.file, self.writer.method(symbol.method.clone()))
+        })
+    }
+
+    pub fn stack(&mut self, path: &Path) -> StackId {
+        let mut parent = StackId::EMPTY;
+        let mut new: Vec<&Node> = Vec::new();
+        for node in std::iter::successors(path.as_deref(), |node| node.parent.as_deref()) {
+            if let Some(id) = node.written.get(self.file) {
+                parent = id;
+                break;
+            }
+            new.push(node);
+        }
+        // Methods first, so that the frames follow one another and compress well.
+        let methods: Vec<_> = new.iter().map(|node| self.method(&node.location.symbol)).collect();
+        for (node, method) in new.into_iter().zip(methods).rev() {
+            let frame =
+                Frame { parent, method, line: node.location.line, kind: node.location.kind };
+            parent = node.written.set(self.file, self.writer.frame(frame));
+        }
+        parent
+    }
+
+    /// Describes a version of a method, unless the file has it and there is nothing to add.
+    pub fn compilation(
+        &mut self,
+        jvm: &JvmLabel,
+        code: &Code,
+        time_ns: Option<u64>,
+        inlined: &[Rc<Symbol>],
+    ) {
+        if code.compilation_written.get(self.file).is_some()
+            && time_ns.is_none()
+            && inlined.is_empty()
+        {
+            return;
+        }
+        code.compilation_written.set(self.file, ());
+        let method = self.method(&code.method.symbol);
+        let mut inlined: Vec<_> = inlined.iter().map(|symbol| self.method(symbol)).collect();
+        inlined.sort_unstable();
+        inlined.dedup();
+        let nmethod = &code.nmethod;
+        let compilation = Compilation {
+            jvm: self.jvm(jvm),
+            compile_id: nmethod.compile_id,
+            method,
+            tier: code.tier,
+            osr: nmethod.osr,
+            time_ns,
+            size_bytes: (nmethod.code.end - nmethod.code.start) as u32,
+            inlined,
+        };
+        self.push(Record::Compilation(compilation));
+    }
+}

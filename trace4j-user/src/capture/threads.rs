@@ -1,0 +1,301 @@
+//! The threads of one JVM: their ids, their names, and their entries in the kernel's table.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use procfs::process::Process;
+use rustc_hash::{FxHashMap, FxHashSet};
+use trace4j_ebpf::walk::JavaThread;
+
+use super::budget::Account;
+use super::kernel::Tables;
+use super::sink::{JvmLabel, ThreadLabel};
+use crate::hotspot::Hotspot;
+use crate::naming::Written;
+use crate::recording::ThreadRole;
+
+/// A call is named for when it began, and its thread may have been renamed a few times since.
+const NAMES_KEPT: usize = 8;
+
+/// A thread that takes another's place can leave the list as it was, so a few are checked anyway.
+const SPOT_CHECKS: usize = 4;
+
+/// How long the kernel's name for a thread is believed.
+const TASK_NAME_NS: u64 = 1_000_000_000;
+
+/// Where a name came from; a later one in this order is never replaced by an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NameSource {
+    /// The first 15 bytes, as the kernel has them.
+    Task,
+    Agent,
+    Heap,
+}
+
+struct Names {
+    source: NameSource,
+    /// Newest first, each with the time from which it holds.
+    history: VecDeque<(u64, Rc<ThreadLabel>)>,
+    updated_ns: u64,
+}
+
+/// A Java thread that windows can be opened on.
+pub struct Watchable {
+    pub java: JavaThread,
+    pub table_index: u32,
+    pub account: Account,
+    pub found_ns: u64,
+    pub is_carrier: bool,
+    /// Not one of the JVM's compiler or service threads.
+    pub runs_java: bool,
+}
+
+pub struct Threads {
+    label: Rc<JvmLabel>,
+    jvm_index: u32,
+    budget: f64,
+    /// Whether the JVM numbers its threads differently.
+    in_own_namespace: bool,
+    pub watchable: FxHashMap<u32, Watchable>,
+    /// By `JavaThread`: the thread's id in the JVM's namespace and in ours.
+    listed: FxHashMap<u64, (u32, u32)>,
+    tids: FxHashMap<u32, u32>,
+    names: FxHashMap<u32, Names>,
+    /// Names from the agent for threads that are not listed yet.
+    early_names: FxHashMap<u64, (u64, String)>,
+    mark: Option<(u64, u32)>,
+    spot: usize,
+    pub without_room: u64,
+}
+
+impl Threads {
+    pub fn new(label: Rc<JvmLabel>, jvm_index: u32, budget: f64) -> Self {
+        let status = Process::new(label.jvm.pid as i32).and_then(|process| process.status());
+        Self {
+            in_own_namespace: status
+                .is_ok_and(|status| status.nspid.is_some_and(|ids| ids.len() > 1)),
+            label,
+            jvm_index,
+            budget,
+            watchable: FxHashMap::default(),
+            listed: FxHashMap::default(),
+            tids: FxHashMap::default(),
+            names: FxHashMap::default(),
+            early_names: FxHashMap::default(),
+            mark: None,
+            spot: 0,
+            without_room: 0,
+        }
+    }
+
+    /// Makes the next look at the list a full one.
+    pub fn suspect_change(&mut self) {
+        self.mark = None;
+    }
+
+    /// The threads that have ended, if the list may have changed; then call [`Threads::update`].
+    pub fn ended(&mut self, jvm: &Hotspot) -> Option<(Vec<u64>, Vec<u32>)> {
+        let mark = jvm.thread_list_mark()?;
+        let same =
+            |(address, (ns_tid, _)): (&u64, &(u32, u32))| jvm.thread_tid(*address) == Some(*ns_tid);
+        self.spot = (self.spot + SPOT_CHECKS) % self.listed.len().max(1);
+        if self.mark == Some(mark) && self.listed.iter().skip(self.spot).take(SPOT_CHECKS).all(same)
+        {
+            return None;
+        }
+        // Only a full look reads every id again; the list alone shows most changes.
+        let trusts_ids = self.mark.is_some_and(|known| known != mark);
+        self.mark = Some(mark);
+        let list = jvm.java_threads()?;
+        let present: FxHashSet<_> = list.iter().collect();
+        let gone = self.listed.extract_if(|address, ids| {
+            !present.contains(address) || !trusts_ids && !same((address, &*ids))
+        });
+        let (ns_tids, gone): (Vec<_>, _) = gone.map(|(_, ids)| ids).unzip();
+        self.tids.retain(|ns_tid, _| !ns_tids.contains(ns_tid));
+        Some((list, gone))
+    }
+
+    /// The windows of the `ended` threads must be closed.
+    pub fn update(
+        &mut self,
+        jvm: &Hotspot,
+        tables: &Tables,
+        list: &[u64],
+        ended: &[u32],
+        now_ns: u64,
+    ) {
+        for thread in ended.iter().filter_map(|tid| self.watchable.remove(tid)) {
+            tables.remove_thread(thread.table_index);
+        }
+        let mut mapped = false;
+        for address in list {
+            if self.listed.contains_key(address) {
+                continue;
+            }
+            let Some(info) = jvm.thread_info(*address) else {
+                self.mark = Some((0, 0));
+                continue;
+            };
+            if self.in_own_namespace && !self.tids.contains_key(&info.ns_tid) && !mapped {
+                self.map_namespace_ids();
+                mapped = true;
+            }
+            let tid = if self.in_own_namespace {
+                self.tids.get(&info.ns_tid).copied()
+            } else {
+                Some(info.ns_tid)
+            };
+            // Reading its name proves that the thread is this JVM's, whatever the JVM's list says.
+            let Some((tid, task_name)) = tid.and_then(|tid| Some((tid, self.task_name(tid)?)))
+            else {
+                continue;
+            };
+            self.listed.insert(*address, (info.ns_tid, tid));
+            if let Some((time_ns, name)) = self.early_names.remove(address) {
+                self.rename(tid, name, NameSource::Agent, time_ns);
+            }
+            let Some(table_index) = tables.add_thread(tid, self.jvm_index, &info.thread) else {
+                self.without_room += 1;
+                continue;
+            };
+            let thread = Watchable {
+                java: info.thread,
+                table_index,
+                account: Account::new(self.budget, now_ns),
+                found_ns: now_ns,
+                is_carrier: false,
+                runs_java: role_by_name(&task_name, true) == ThreadRole::Application,
+            };
+            self.watchable.insert(tid, thread);
+        }
+        self.early_names.clear();
+    }
+
+    fn map_namespace_ids(&mut self) {
+        let known: FxHashSet<u32> = self.listed.values().map(|(_, tid)| *tid).collect();
+        self.tids.retain(|_, tid| known.contains(tid));
+        let Ok(tasks) = std::fs::read_dir(format!("/proc/{}/task", self.label.jvm.pid)) else {
+            return;
+        };
+        for task in tasks.flatten() {
+            if let Some(tid) = task.file_name().to_str().and_then(|name| name.parse().ok())
+                && !known.contains(&tid)
+                && let Ok(status) = std::fs::read(task.path().join("status"))
+                && let Some(ids) =
+                    String::from_utf8_lossy(&status).lines().find(|line| line.starts_with("NSpid:"))
+                && let Some(Ok(ns_tid)) = ids.split_whitespace().last().map(str::parse)
+            {
+                self.tids.insert(ns_tid, tid);
+            }
+        }
+    }
+
+    fn task_name(&self, tid: u32) -> Option<String> {
+        let name = std::fs::read(format!("/proc/{}/task/{tid}/comm", self.label.jvm.pid)).ok()?;
+        Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+    }
+
+    pub fn remove_all(&mut self, tables: &Tables) {
+        self.watchable.drain().for_each(|(_, thread)| tables.remove_thread(thread.table_index));
+    }
+
+    /// Forgets the names of threads that are not Java threads any more, or never were.
+    pub fn forget_old_names(&mut self, now_ns: u64) {
+        let is_recent = |names: &Names| names.updated_ns + 5 * TASK_NAME_NS > now_ns;
+        self.names.retain(|tid, names| self.watchable.contains_key(tid) || is_recent(names));
+    }
+
+    pub fn name_from_agent(&mut self, jvm: &Hotspot, java_thread: u64, name: String, time_ns: u64) {
+        match self.listed.get(&java_thread) {
+            Some((ns_tid, tid)) if jvm.thread_tid(java_thread) == Some(*ns_tid) => {
+                self.rename(*tid, name, NameSource::Agent, time_ns)
+            }
+            _ if self.early_names.len() < 4096 => {
+                self.early_names.insert(java_thread, (time_ns, name));
+                self.suspect_change();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn rename(&mut self, tid: u32, name: String, source: NameSource, time_ns: u64) {
+        let is_java = source != NameSource::Task || self.watchable.contains_key(&tid);
+        let names = self.names.entry(tid).or_insert(Names {
+            source,
+            history: VecDeque::new(),
+            updated_ns: 0,
+        });
+        if source < names.source {
+            return;
+        }
+        if source > names.source {
+            names.history.clear();
+        }
+        (names.source, names.updated_ns) = (source, time_ns);
+        // Whoever runs Java code is the application's, whatever it calls itself.
+        let role = if source == NameSource::Heap {
+            ThreadRole::Application
+        } else {
+            role_by_name(&name, is_java)
+        };
+        let same = |(_, label): &&(u64, Rc<ThreadLabel>)| label.name == name && label.role == role;
+        let label = match names.history.iter().find(same) {
+            Some((_, label)) if Rc::ptr_eq(label, &names.history[0].1) => return,
+            Some((_, label)) => label.clone(),
+            None => Rc::new(ThreadLabel {
+                jvm: self.label.clone(),
+                tid,
+                name,
+                role,
+                written: Written::default(),
+            }),
+        };
+        names.history.truncate(NAMES_KEPT - 1);
+        names.history.push_front((time_ns, label));
+    }
+
+    /// The thread under the name that it had at a time.
+    pub fn label(&mut self, tid: u32, time_ns: u64) -> Rc<ThreadLabel> {
+        let names = self.names.get(&tid);
+        if names.is_none_or(|names| {
+            names.source == NameSource::Task && names.updated_ns + TASK_NAME_NS < time_ns
+        }) {
+            let name = self.task_name(tid).or(names.map(|names| names.history[0].1.name.clone()));
+            self.rename(
+                tid,
+                name.unwrap_or_else(|| format!("[thread {tid}]")),
+                NameSource::Task,
+                time_ns,
+            );
+        }
+        let history = &self.names[&tid].history;
+        let held = history.iter().find(|(from_ns, _)| *from_ns <= time_ns);
+        held.unwrap_or(&history[history.len() - 1]).1.clone()
+    }
+}
+
+fn role_by_name(name: &str, is_java_thread: bool) -> ThreadRole {
+    const COMPILER: [&str; 4] = ["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"];
+    const GC: [&str; 10] = [
+        "GC ",
+        "G1 ",
+        "ParGC",
+        "Gang worker",
+        "CMS ",
+        "Shenandoah",
+        "ZWorker",
+        "ZDri",
+        "XWorker",
+        "XDri",
+    ];
+    const SERVICE: [&str; 5] =
+        ["Service Thread", "Signal Dispatch", "Monitor Deflati", "Attach Listener", "trace4j"];
+    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match is_java_thread {
+        _ if is_among(&COMPILER) => ThreadRole::Compiler,
+        false if is_among(&GC) => ThreadRole::Gc,
+        true if !is_among(&SERVICE) => ThreadRole::Application,
+        _ => ThreadRole::Vm,
+    }
+}

@@ -1,0 +1,72 @@
+//! Takes in what a JVM's agent says.
+
+use trace4j_agent::message::{Message, PackedScopes};
+
+use super::Traced;
+use crate::capture::session::Shared;
+use crate::capture::{losses, now_ns};
+use crate::hotspot::MethodInfo;
+use crate::recording::{GcPause, Record};
+
+impl Traced {
+    pub fn on_message(&mut self, shared: &mut Shared, message: Message) {
+        // Times from the JVM are believed only within the recording.
+        let (start_ns, now_ns) = (shared.run_start_ns, now_ns());
+        match message {
+            Message::Method { id, class, name, descriptor, is_native, lines } => {
+                let bare = class.strip_prefix('L').and_then(|class| class.strip_suffix(';'));
+                let class = bare.unwrap_or(&class).into();
+                let info =
+                    MethodInfo { class, name, descriptor, lambda_body: None, is_native, lines };
+                self.namer.agent_method(id, &info);
+            }
+            Message::CodeLoaded { time_ns, replayed, method, address, scopes, .. } => {
+                let time_ns =
+                    Some(time_ns).filter(|ns| !replayed && (start_ns..=now_ns).contains(ns));
+                self.on_code(shared, address, method, scopes, time_ns);
+            }
+            Message::CodeUnloaded { address, .. } => self.namer.agent_unloaded(address, now_ns),
+            Message::Stub { address, size_bytes, name } => {
+                self.namer.agent_stub(address, size_bytes, name)
+            }
+            Message::ThreadName { time_ns, java_thread, name, .. } => {
+                self.threads.name_from_agent(&self.jvm, java_thread, name, time_ns.min(now_ns));
+            }
+            Message::GcPause { start_ns: from_ns, duration_ns } => {
+                if from_ns >= start_ns && from_ns.saturating_add(duration_ns) <= now_ns {
+                    let jvm = shared.sink.jvm(&self.label);
+                    shared.sink.push(Record::GcPause(GcPause {
+                        jvm,
+                        start_ns: from_ns,
+                        duration_ns,
+                    }));
+                }
+            }
+            Message::Dropped { messages } => {
+                self.losses.add(losses::AGENT_BEHIND, messages.min(u32::MAX.into()))
+            }
+            _ => {}
+        }
+    }
+
+    /// Code from before the recording is written only if it turns up in a sample or a call.
+    fn on_code(
+        &mut self,
+        shared: &mut Shared,
+        address: u64,
+        method: u64,
+        scopes: PackedScopes,
+        time_ns: Option<u64>,
+    ) {
+        let inlined = if time_ns.is_some() { scopes.methods() } else { Vec::new() };
+        let Some(nmethod) = self.namer.agent_loaded(address, method, scopes) else { return };
+        if time_ns.is_some()
+            && let Some(code) = self.namer.code(&nmethod, &mut shared.paths)
+        {
+            let others = inlined.into_iter().filter(|id| *id != method);
+            let inlined: Vec<_> =
+                others.filter_map(|id| self.namer.agent_symbol(id, &mut shared.paths)).collect();
+            shared.sink.compilation(&self.label, &code, time_ns, &inlined);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! One JVM under trace.
+
+mod agent;
+mod records;
+mod windows;
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use super::budget::Ledger;
+use super::calls::SentPaths;
+use super::losses::{self, Losses};
+use super::schedule::{Named, Sampled};
+use super::session::Shared;
+use super::sink::JvmLabel;
+use super::threads::Threads;
+use super::window::OpenWindow;
+use crate::hotspot::Hotspot;
+use crate::naming::{Namer, Written};
+use crate::recording::{Jvm, Loss, Overhead, Record};
+
+/// How often threads and named methods are looked at: while the JVM runs, and while it rests.
+const BUSY_REFRESH_NS: u64 = 50_000_000;
+const NAMED_REFRESH_NS: u64 = 20_000_000;
+const IDLE_REFRESH_NS: u64 = 250_000_000;
+const IDLE_AFTER_NS: u64 = 1_000_000_000;
+
+enum Scheduler {
+    Sampled(Sampled),
+    Named(Box<Named>),
+}
+
+pub struct Traced {
+    pub label: Rc<JvmLabel>,
+    pub serial: u32,
+    index: u32,
+    jvm: Rc<Hotspot>,
+    namer: Namer,
+    threads: Threads,
+    scheduler: Scheduler,
+    /// By thread.
+    windows: FxHashMap<u32, OpenWindow>,
+    /// Disarmed, with their last records perhaps still in the ring.
+    closing: Vec<OpenWindow>,
+    sent_paths: SentPaths,
+    ledger: Ledger,
+    losses: Losses,
+    /// When it was last seen to run.
+    active_ns: u64,
+    refreshed_ns: u64,
+    /// No window is opened before this, whatever the budget.
+    resume_ns: u64,
+}
+
+impl Traced {
+    pub fn start(
+        shared: &mut Shared,
+        jvm: Hotspot,
+        labels: Jvm,
+        serial: u32,
+        now_ns: u64,
+    ) -> Result<Self> {
+        let (pid, options) = (labels.pid, &shared.options);
+        let index = shared
+            .kernel
+            .tables
+            .add_jvm(jvm.layout, serial)
+            .context("too many JVMs are being traced")?;
+        let label = Rc::new(JvmLabel { jvm: labels, written: Written::default() });
+        let jvm = Rc::new(jvm);
+        let scheduler = match options.methods.is_empty() {
+            true => {
+                Scheduler::Sampled(Sampled::new(options, shared.header.sample_period_ns, now_ns))
+            }
+            false => Scheduler::Named(Box::new(Named::new(options))),
+        };
+        let mut traced = Self {
+            namer: Namer::new(pid, jvm.clone()),
+            threads: Threads::new(label.clone(), index, options.budget),
+            ledger: Ledger::new(pid, options.budget, now_ns),
+            label,
+            serial,
+            index,
+            jvm,
+            scheduler,
+            windows: FxHashMap::default(),
+            closing: Vec::new(),
+            sent_paths: SentPaths::default(),
+            losses: Losses::default(),
+            active_ns: now_ns,
+            refreshed_ns: 0,
+            resume_ns: 0,
+        };
+        traced.refresh_threads(shared, now_ns);
+        shared.kernel.follow(pid, index).inspect_err(|_| traced.release(shared))?;
+        shared.sink.jvm(&traced.label);
+        // Opens its libraries now, to have their symbols if it exits at once.
+        shared.native.name(pid, 0);
+        Ok(traced)
+    }
+
+    /// Comes before each batch of records.
+    pub fn before_records(&mut self) {
+        if self.active_ns + IDLE_AFTER_NS > self.refreshed_ns {
+            self.namer.refresh();
+        }
+    }
+
+    fn refresh_interval_ns(&self, now_ns: u64) -> u64 {
+        match &self.scheduler {
+            Scheduler::Named(named) if named.is_behind() => 0,
+            _ if self.active_ns + IDLE_AFTER_NS < now_ns => IDLE_REFRESH_NS,
+            Scheduler::Named(_) => NAMED_REFRESH_NS,
+            Scheduler::Sampled(_) => BUSY_REFRESH_NS,
+        }
+    }
+
+    /// Follows the JVM's changes, and disarms the windows that are over.
+    pub fn review(&mut self, shared: &mut Shared, now_ns: u64) {
+        let current_at_ns = self.refreshed_ns;
+        if now_ns >= self.refreshed_ns + self.refresh_interval_ns(now_ns) * 3 / 4 {
+            self.refreshed_ns = now_ns;
+            self.ledger.follow_cpu(now_ns);
+            self.refresh_threads(shared, now_ns);
+            if let Scheduler::Named(named) = &mut self.scheduler {
+                self.namer.refresh();
+                named.refresh(
+                    (&self.jvm, &mut self.namer, &mut shared.paths),
+                    &mut self.losses,
+                    now_ns,
+                );
+            }
+        }
+        self.review_windows(shared, current_at_ns, now_ns);
+    }
+
+    /// Writes the windows that were disarmed, and opens new ones. Returns when to come again.
+    pub fn advance(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
+        self.write_closed_windows(shared, now_ns);
+        let refresh_ns = self.refreshed_ns + self.refresh_interval_ns(now_ns);
+        self.open_windows(shared, now_ns).map_or(refresh_ns, |due_ns| due_ns.min(refresh_ns))
+    }
+
+    fn refresh_threads(&mut self, shared: &mut Shared, now_ns: u64) {
+        let Some((list, ended)) = self.threads.ended(&self.jvm) else { return };
+        for tid in &ended {
+            self.retire_thread(shared, *tid, now_ns);
+        }
+        self.threads.update(&self.jvm, &shared.kernel.tables, &list, &ended, now_ns);
+        self.losses.add(losses::THREADS_UNWATCHED, std::mem::take(&mut self.threads.without_room));
+    }
+
+    /// Takes from the budgets what tracing took from one thread.
+    fn spend(&mut self, shared: &mut Shared, tid: u32, cost_ns: u64, now_ns: u64) {
+        let thread = self.threads.watchable.get_mut(&tid).map(|thread| &mut thread.account);
+        for account in [&mut self.ledger.account, &mut shared.host].into_iter().chain(thread) {
+            account.spend(cost_ns as f64, now_ns);
+        }
+    }
+
+    /// Writes all that is held back. Returns the overhead since the last time, and the losses.
+    pub fn flush(&mut self, shared: &mut Shared, ends_file: bool, now_ns: u64) -> (Overhead, u64) {
+        self.write_open_windows(shared, ends_file, now_ns);
+        self.threads.forget_old_names(now_ns);
+        let jvm = shared.sink.jvm(&self.label);
+        let overhead = Overhead { jvm, ..self.ledger.close_interval(now_ns) };
+        shared.sink.push(Record::Overhead(overhead));
+        let losses = self.losses.take();
+        for (reason, count) in &losses {
+            shared.sink.push(Record::Loss(Loss {
+                jvm: Some(jvm),
+                reason: (*reason).into(),
+                count: *count,
+            }));
+        }
+        (overhead, losses.values().sum())
+    }
+
+    /// Ends sampling and disarms every window. The ring has to be read before [`Traced::finish`].
+    pub fn stop(&mut self, shared: &mut Shared, now_ns: u64) {
+        shared.kernel.unfollow(self.label.jvm.pid);
+        for tid in self.threads.watchable.keys().copied().collect::<Vec<_>>() {
+            self.retire_thread(shared, tid, now_ns);
+        }
+    }
+
+    pub fn finish(&mut self, shared: &mut Shared, now_ns: u64) {
+        self.write_closed_windows(shared, now_ns);
+        self.release(shared);
+    }
+
+    fn release(&mut self, shared: &mut Shared) {
+        self.threads.remove_all(&shared.kernel.tables);
+        shared.kernel.tables.remove_jvm(self.index);
+        shared.native.forget(self.label.jvm.pid);
+    }
+
+    /// The `--method` patterns that match nothing here, each with the nearest names.
+    pub fn unmatched(&self) -> Vec<(&str, Vec<&str>)> {
+        match &self.scheduler {
+            Scheduler::Named(named) => named.unmatched().collect(),
+            Scheduler::Sampled(_) => Vec::new(),
+        }
+    }
+}

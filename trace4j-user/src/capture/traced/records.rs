@@ -1,0 +1,195 @@
+//! Takes in a JVM's records from the ring.
+
+use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, RecordKind, StackHead};
+
+use super::{Scheduler, Traced};
+use crate::capture::calls::NamedCall;
+use crate::capture::session::Shared;
+use crate::capture::threads::NameSource;
+use crate::capture::window::{NamedWait, OpenWindow};
+use crate::capture::{losses, now_ns};
+use crate::naming::{Code, NamedStack};
+use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample};
+
+/// The machine code of a method is recorded once a file has so many samples in it.
+const SAMPLES_FOR_BODY: u32 = 16;
+const MAX_BODY_BYTES: u64 = 256 << 10;
+
+impl Traced {
+    /// `None` for a record that has not the size of its kind.
+    pub fn on_record(&mut self, shared: &mut Shared, head: &Head, bytes: &[u8]) -> Option<()> {
+        self.active_ns = self.active_ns.max(head.time_ns);
+        match head.kind {
+            RecordKind::CALL => self.on_call(shared, bytemuck::try_from_bytes(bytes).ok()?),
+            RecordKind::WAIT => self.on_wait(bytemuck::try_from_bytes(bytes).ok()?),
+            RecordKind::THREAD_NAME => self.on_name(bytemuck::try_from_bytes(bytes).ok()?)?,
+            // It has done its work by waking the loader.
+            RecordKind::WINDOW_DONE => {}
+            _ => {
+                let (stack, frames) = bytes.split_at_checked(size_of::<StackHead>())?;
+                self.on_stack(
+                    shared,
+                    bytemuck::try_from_bytes(stack).ok()?,
+                    bytemuck::try_cast_slice(frames).ok()?,
+                );
+            }
+        }
+        Some(())
+    }
+
+    fn on_stack(&mut self, shared: &mut Shared, head: &StackHead, frames: &[Frame]) {
+        let stack = self.namer.stack(frames, head.end, &mut shared.paths, &mut shared.native);
+        self.losses.add(losses::UNNAMED_FRAMES, stack.unnamed_frames);
+        match head.head.kind {
+            RecordKind::PATH | RecordKind::WAIT_PATH => {
+                self.sent_paths.insert(head.path, stack.path)
+            }
+            _ => self.on_sample(shared, head, frames.first(), stack),
+        }
+    }
+
+    fn on_sample(
+        &mut self,
+        shared: &mut Shared,
+        head: &StackHead,
+        top: Option<&Frame>,
+        stack: NamedStack,
+    ) {
+        let Head { kind, tid, time_ns, .. } = head.head;
+        let on_event = kind == RecordKind::EVENT_SAMPLE;
+        // Waking the loader takes a second interrupt.
+        let interrupts = 1 + u64::from(head.opens_window);
+        let cost_ns = interrupts * shared.costs.typical.tick_ns + u64::from(head.program_ns);
+        self.ledger.spent.samples_ns += cost_ns;
+        self.spend(shared, tid, cost_ns, time_ns);
+
+        let top = top.filter(|top| top.kind == kernel::FrameKind::COMPILED_TOP);
+        let code = top.and_then(|top| {
+            let code = stack
+                .java_frames
+                .first()?
+                .code
+                .clone()
+                .filter(|code| code.nmethod.compile_id == top.id)?;
+            let pc = top.target.wrapping_add(top.offset.into());
+            let offset_bytes = pc.checked_sub(code.nmethod.code.start)? as u32;
+            code.note_sample(pc);
+            Some((code, CodePosition { compile_id: top.id, offset_bytes }))
+        });
+        let frames = &stack.java_frames;
+        match (&mut self.scheduler, self.threads.watchable.get(&tid)) {
+            (Scheduler::Sampled(sampled), _) => sampled.note_sample(frames, time_ns),
+            (Scheduler::Named(named), Some(thread)) => {
+                named.note_sample((tid, thread), frames, time_ns)
+            }
+            (Scheduler::Named(_), None) => {}
+        }
+        if !frames.is_empty() && !self.threads.watchable.contains_key(&tid) {
+            self.threads.suspect_change();
+        }
+        // First, while the thread is still doing what the sample shows.
+        if head.opens_window != 0 {
+            self.open_sampled_window(shared, tid, frames, now_ns());
+        }
+
+        let mut path = stack.path;
+        if head.in_kernel != 0 {
+            let kernel = shared.paths.location("[kernel]", FrameKind::Marker);
+            path = shared.paths.child(path, &kernel);
+        }
+        let sample = Sample {
+            time_ns,
+            thread: shared.sink.thread(&self.threads.label(tid, time_ns)),
+            stack: shared.sink.stack(&path),
+            state: stack.state,
+            on_event,
+            code: code.as_ref().map(|(_, position)| *position),
+        };
+        shared.sink.push(Record::Sample(sample));
+        if let Some((code, _)) = code {
+            let (file, written) = (shared.sink.file, &code.samples_written);
+            shared.sink.compilation(&self.label, &code, None, &[]);
+            if written.set(file, written.get(file).unwrap_or(0).saturating_add(1))
+                == SAMPLES_FOR_BODY
+            {
+                self.write_body(shared, &code);
+            }
+        }
+    }
+
+    fn write_body(&mut self, shared: &mut Shared, code: &Code) -> Option<()> {
+        let range = &code.nmethod.code;
+        let length = Some(range.end - range.start).filter(|bytes| *bytes <= MAX_BODY_BYTES)?;
+        let bytes = self.jvm.memory.array(range.start, length as usize)?;
+        let sources = self.namer.sources(code, &mut shared.paths)?;
+        let nodes = sources.iter().flat_map(|(_, path)| {
+            std::iter::successors(path.as_ref(), |node| node.parent.as_ref())
+        });
+        let inlined =
+            nodes.filter(|node| node.parent.is_some()).map(|node| node.location.symbol.clone());
+        let sink = &mut shared.sink;
+        sink.compilation(&self.label, code, None, &inlined.collect::<Vec<_>>());
+        let sources =
+            sources.iter().map(|(offset_bytes, path)| (*offset_bytes, sink.stack(path))).collect();
+        let (jvm, compile_id) = (sink.jvm(&self.label), code.nmethod.compile_id);
+        sink.push(Record::CodeBody(CodeBody {
+            jvm,
+            compile_id,
+            address: range.start,
+            bytes,
+            sources,
+        }));
+        Some(())
+    }
+
+    pub(super) fn on_call(&mut self, shared: &mut Shared, call: &Call) {
+        let is_its_window =
+            |window: &&mut OpenWindow| window.plan.kernel.serial == call.window_serial;
+        let open = self.windows.get_mut(&call.head.tid).into_iter();
+        let Some(window) = open.chain(&mut self.closing).find(is_its_window) else {
+            return self.losses.add(losses::AFTER_WINDOW, 1);
+        };
+        let mut callee = call.entry.callee;
+        let resolved = match callee.kind {
+            CalleeKind::TARGET => Some(window.plan.target.clone()),
+            _ => {
+                callee.receiver_class = self.jvm.class_of(callee.receiver_class);
+                window
+                    .callees
+                    .entry(callee)
+                    .or_insert_with(|| self.namer.callee(&callee, &mut shared.paths))
+                    .clone()
+            }
+        };
+        let Some(callee) = resolved else { return self.losses.add(losses::CALLEE_UNKNOWN, 1) };
+        if call.spent.failed_counter_reads != 0 {
+            return self.losses.add(losses::COUNTERS_UNREAD, 1);
+        }
+        let path = self.sent_paths.get(call.entry.path).unwrap_or_else(|| {
+            self.losses.add(losses::PATH_LOST, 1);
+            let marker = shared.paths.location("[broken stack]", FrameKind::Marker);
+            shared.paths.child(None, &marker)
+        });
+        let thread = self.threads.label(call.head.tid, call.entry.start_ns);
+        window.calls.push(NamedCall { raw: *call, callee, thread, path });
+    }
+
+    fn on_wait(&mut self, wait: &kernel::Wait) {
+        let Head { tid, time_ns: start_ns, .. } = wait.head;
+        let closing = self.closing.iter_mut().filter(|window| window.tid == tid);
+        if let Some(window) = closing.chain(self.windows.get_mut(&tid)).next() {
+            let path = self.sent_paths.get(wait.path).flatten();
+            window.waits.push(NamedWait { start_ns, duration_ns: wait.duration_ns, path });
+        }
+    }
+
+    fn on_name(&mut self, record: &kernel::ThreadName) -> Option<()> {
+        let bytes = record.bytes.get(..record.length_bytes as usize)?;
+        let name = match record.is_utf16 {
+            0 => bytes.iter().copied().map(char::from).collect(),
+            _ => String::from_utf16_lossy(bytemuck::try_cast_slice(bytes).ok()?),
+        };
+        self.threads.rename(record.head.tid, name, NameSource::Heap, record.head.time_ns);
+        Some(())
+    }
+}

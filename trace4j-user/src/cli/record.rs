@@ -1,0 +1,126 @@
+//! `trace4j record`
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::analysis::phases::read_method_names;
+use crate::attach::{Selector, Targets, create_private};
+use crate::capture::{self, Next, Options, Output, Status};
+use crate::text::{self, say};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("targets").required(true).args(["pids", "all", "command"]))]
+pub struct Args {
+    /// The recording to write
+    #[arg(short, long, value_name = "FILE", default_value = "trace4j.t4j")]
+    output: PathBuf,
+    /// Stop after this long [default: when the JVMs end, or at Ctrl-C]
+    #[arg(short, long, value_name = "TIME", value_parser = text::parse_duration)]
+    duration: Option<Duration>,
+    /// Trace running JVMs
+    #[arg(short, long = "pid", value_name = "PID", num_args = 1.., value_delimiter = ',')]
+    pids: Vec<u32>,
+    /// Trace every JVM on the host, and those that start later
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    options: Options,
+    /// Time the phases that `phases --json` printed, or those of a recording
+    #[arg(long, value_name = "FILE")]
+    phases: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "With --all")]
+    selector: Selector,
+    /// Run a command, and trace every JVM that it starts
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Arguments")]
+    command: Vec<OsString>,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    if let Some(phases) = &args.phases {
+        args.options.methods.extend(read_method_names(phases)?);
+    }
+    ensure!(args.duration != Some(Duration::ZERO), "the duration must be above 0");
+    ensure!(args.output != PathBuf::from("-"), "a recording is read twice, so it needs a file");
+    ensure!(
+        args.all || args.selector == Selector::default(),
+        "JVMs can be selected only with --all"
+    );
+    let launches = !args.command.is_empty();
+    let targets = match (args.all, launches) {
+        (true, _) => Targets::All(args.selector),
+        (_, true) => Targets::Command(args.command),
+        _ => Targets::Pids(args.pids),
+    };
+    let mut output = OneFile { path: args.output, progress: progress(launches) };
+    let outcome = capture::record(&args.options, targets, args.duration, &mut output);
+    output.progress.finish_and_clear();
+    let outcome = outcome?;
+    let path = output.path.display();
+    if outcome.jvms_traced == 0 {
+        say(&format!("no JVM was seen, so {path} holds nothing"));
+    } else {
+        let (summary, size) =
+            (summary(&outcome.status), text::bytes(outcome.status.file_bytes as f64));
+        say(&format!("{summary}; wrote {size}. Next: trace4j report {path}"));
+    }
+    // As a shell reports it.
+    let code = outcome
+        .command_status
+        .and_then(|status| status.code().or(status.signal().map(|n| 128 + n)));
+    Ok(code.map_or(ExitCode::SUCCESS, |code| ExitCode::from(code as u8)))
+}
+
+/// Draws only on a terminal.
+fn progress(shares_terminal: bool) -> ProgressBar {
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+    let template = if shares_terminal { "trace4j: {msg}" } else { "trace4j: {msg}; Ctrl-C stops" };
+    bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
+}
+
+fn summary(status: &Status) -> String {
+    let count = |count: u64| text::count(count as f64);
+    let lost =
+        if status.lost == 0 { String::new() } else { format!(", {} dropped", count(status.lost)) };
+    format!(
+        "{}: {} invocations, {} samples{lost}, {} overhead",
+        text::duration(status.elapsed.as_nanos() as f64),
+        count(status.invocations),
+        count(status.samples),
+        text::percent(status.overhead),
+    )
+}
+
+struct OneFile {
+    path: PathBuf,
+    progress: ProgressBar,
+}
+
+impl Output for OneFile {
+    fn open(&mut self) -> Result<File> {
+        create_private(&self.path).with_context(|| format!("cannot create {}", self.path.display()))
+    }
+
+    fn flushed(&mut self, status: &Status) -> Next {
+        let jvms = if status.jvms == 1 { "1 JVM".into() } else { format!("{} JVMs", status.jvms) };
+        self.progress.set_message(format!("{jvms}, {}", summary(status)));
+        Next::Continue
+    }
+
+    fn closed(&mut self, outcome: io::Result<()>) -> Result<()> {
+        self.progress.finish_and_clear();
+        let path = self.path.display();
+        outcome.with_context(|| format!("cannot write {path} (what it holds so far can be read)"))
+    }
+
+    fn note(&mut self, text: &str) {
+        self.progress.suspend(|| say(text));
+    }
+}

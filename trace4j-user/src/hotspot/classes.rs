@@ -1,0 +1,161 @@
+//! Classes: which are loaded, their members, and which method a virtual call reaches.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::offsets::ClassList;
+use super::{Hotspot, VmStructs, read_unsigned5};
+
+/// Bounds on lists that a JVM could make endless.
+const MAX_LOADERS: usize = 100_000;
+const MAX_CLASSES: usize = 500_000;
+const MAX_INTERFACES: u64 = 256;
+
+/// In compact headers the class is in the top 22 bits.
+const COMPACT_CLASS_SHIFT: u32 = 42;
+
+/// Finds the classes that were loaded since it last looked.
+#[derive(Default)]
+pub struct ClassScanner {
+    /// The newest class of each loader, and its name, since addresses are reused.
+    newest: FxHashMap<u64, (u64, Option<String>)>,
+    collections: Option<u32>,
+    in_dictionary: FxHashSet<u64>,
+}
+
+impl ClassScanner {
+    pub fn new_classes(&mut self, jvm: &Hotspot) -> Vec<u64> {
+        match jvm.offsets.class.list {
+            ClassList::Loaders { head, next_loader, classes, next_class } => {
+                let loaders = jvm.chain(jvm.memory.pointer(head), next_loader).take(MAX_LOADERS);
+                let may_have_unloaded = self.collections != jvm.collections();
+                self.collections = jvm.collections();
+                let mut known = std::mem::take(&mut self.newest);
+                let mut found = Vec::new();
+                for loader in loaders {
+                    let Some(newest) = jvm.pointer(loader, classes) else { continue };
+                    let previous = known.remove(&loader).filter(|(class, name)| {
+                        !may_have_unloaded || jvm.class_name(*class) == *name
+                    });
+                    let stop = previous.as_ref().map(|(class, _)| *class);
+                    let new = jvm
+                        .chain(Some(newest), next_class)
+                        .take_while(|class| Some(*class) != stop);
+                    found.extend(new.take(MAX_CLASSES - found.len()));
+                    let previous = previous.filter(|(class, _)| *class == newest);
+                    self.newest.insert(
+                        loader,
+                        previous.unwrap_or_else(|| (newest, jvm.class_name(newest))),
+                    );
+                }
+                found
+            }
+            ClassList::Dictionary { table, size, buckets, next, class } => {
+                let heads = jvm.memory.pointer(table).and_then(|table| {
+                    jvm.memory.array::<u64>(
+                        jvm.pointer(table, buckets)?,
+                        jvm.field::<u32>(table, size)? as usize,
+                    )
+                });
+                let heads = heads.into_iter().flatten().filter(|head| *head != 0);
+                let entries = heads.flat_map(|head| jvm.chain(Some(head), next)).take(MAX_CLASSES);
+                let loaded: FxHashSet<u64> =
+                    entries.filter_map(|entry| jvm.pointer(entry, class)).collect();
+                let found = loaded.difference(&self.in_dictionary).copied().collect();
+                self.in_dictionary = loaded;
+                found
+            }
+        }
+    }
+}
+
+impl Hotspot {
+    /// A linked list. The low bit of a link may be a mark.
+    pub(super) fn chain(&self, first: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
+        let link = move |item: &u64| self.field::<u64>(*item, next).map(|link| link & !1);
+        std::iter::successors(first, move |item| link(item).filter(|link| *link != 0))
+    }
+
+    pub fn class_name(&self, class: u64) -> Option<String> {
+        self.symbol(self.pointer(class, self.offsets.class.name)?)
+    }
+
+    /// `None` for a class whose methods are not in place yet.
+    pub fn class_methods(&self, class: u64) -> Option<Vec<u64>> {
+        let at = &self.offsets.class;
+        if self.field::<i32>(class, at.layout_helper)? < 0 {
+            return Some(Vec::new());
+        }
+        let array = self.pointer(class, at.methods)?;
+        let count = self.memory.read::<u32>(array)?.min(u16::MAX.into());
+        self.memory.array(array.checked_add(8)?, count as usize)
+    }
+
+    /// The offset in its instances of a field that the class itself declares.
+    pub(super) fn field_offset(&self, tables: &VmStructs, class: u64, name: &str) -> Option<u32> {
+        let member = |member| self.pointer(class, tables.find(&[member])?);
+        let pool = member("InstanceKlass::_constants")?;
+        let is_wanted =
+            |index: u32| self.constant(pool, index as u16).is_some_and(|text| text == name);
+        if let Some(stream) = member("InstanceKlass::_fieldinfo_stream") {
+            // Initial value, generic signature and contention group each add a number.
+            const OPTIONAL_FLAGS: u32 = 0b10101;
+            let stream = self.byte_array(stream)?;
+            let mut rest = &stream[..];
+            let mut next = || read_unsigned5(&mut rest, 1);
+            let (declared, _injected) = (next()?, next()?);
+            for _ in 0..declared {
+                let [name, _signature, offset, _access, flags] = [(); 5].map(|()| next());
+                if is_wanted(name?) {
+                    return offset;
+                }
+                for _ in 0..(flags? & OPTIONAL_FLAGS).count_ones() {
+                    next()?;
+                }
+            }
+            return None;
+        }
+        let count: u16 = self.field(class, tables.find(&["InstanceKlass::_java_fields_count"])?)?;
+        let fields = member("InstanceKlass::_fields")?.checked_add(4)?;
+        let fields = self.memory.array::<[u16; 6]>(fields, count.into())?;
+        let [.., low, high] = fields.into_iter().find(|field| is_wanted(field[1].into()))?;
+        Some((u32::from(high) << 16 | u32::from(low)) >> 2)
+    }
+
+    /// The class of an object, from the header word that holds it.
+    pub fn class_of(&self, word: u64) -> u64 {
+        let at = &self.offsets.class;
+        let narrow =
+            if at.compact_headers { word >> COMPACT_CLASS_SHIFT } else { word & 0xFFFF_FFFF };
+        at.narrow.map_or(word, |(base, shift)| base.wrapping_add(narrow.wrapping_shl(shift)))
+    }
+
+    /// Whether a call through an inline cache passed the check at the callee's entry.
+    pub fn inline_cache_hit(&self, inline_cache: u64, class: u64) -> Option<bool> {
+        let at = &self.offsets.class;
+        let mut expected = inline_cache;
+        if at.caches_hold_data {
+            expected = self.field(inline_cache, 8)?;
+            expected =
+                self.class_of(expected << if at.compact_headers { COMPACT_CLASS_SHIFT } else { 0 });
+        }
+        Some(expected == class)
+    }
+
+    /// The `Method` that a vtable or itable stub picks for a receiver.
+    pub fn dispatch(&self, stub: u64, inline_cache: u64, class: u64) -> Option<u64> {
+        let at = &self.offsets.class;
+        // The end of the VtableStub before the code: its index, two offsets, and its kind.
+        let [index, _, _, is_vtable] = self.memory.read::<[u16; 4]>(stub.checked_sub(8)?)?;
+        let slot = 8 * u64::from(index);
+        if is_vtable as u8 != 0 {
+            return self.pointer(class, at.vtable_start + slot);
+        }
+        let interface = self.pointer(inline_cache, if at.caches_hold_data { 16 } else { 0 })?;
+        let itable = at.vtable_start + 8 * u64::from(self.field::<u32>(class, at.vtable_length)?);
+        let entries = (0..MAX_INTERFACES)
+            .map_while(|entry| self.field::<[u64; 2]>(class, itable + 16 * entry));
+        let [_, offset] =
+            entries.take_while(|[known, _]| *known != 0).find(|[known, _]| *known == interface)?;
+        self.pointer(class, (offset & 0xFFFF_FFFF) + slot)
+    }
+}

@@ -1,0 +1,190 @@
+//! Compiled methods and the debug information in them.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use trace4j_ebpf::blob::{Blob, BlobKind};
+
+use super::offsets::{Metadata, Scopes};
+use super::{Fields, Hotspot, read_unsigned5};
+
+const NMETHOD_HEADER_BYTES: usize = 400;
+const PC_DESC_BYTES: u64 = 16;
+const MAX_SCOPE_BYTES: usize = 15;
+const MAX_METADATA_BYTES: usize = 32 << 10;
+const MAX_RECORDS: usize = 20_000;
+const IN_USE: u8 = 0;
+const INVOCATION_ENTRY_BCI: i32 = -1;
+
+/// The compilers inline some 15 levels, and method handles add to that.
+const MAX_INLINE_DEPTH: usize = 128;
+
+/// A `Method`, and a bytecode index in it.
+pub type Scope = (u64, i32);
+
+#[derive(Clone, Debug)]
+pub struct Nmethod {
+    pub address: u64,
+    pub compile_id: u32,
+    pub method: u64,
+    /// 0 for a native wrapper, 1 to 3 for C1, and 4 for C2.
+    pub level: u8,
+    pub osr: bool,
+    /// Whether new calls still enter it.
+    pub in_use: bool,
+    /// The instructions, without the stubs after them.
+    pub code: Range<u64>,
+    /// Where calls through an inline cache enter, to have the receiver checked.
+    pub entry: u64,
+    pub verified_entry: u64,
+    pub frame_bytes: u32,
+    pc_descs: Range<u64>,
+    scopes: u64,
+    metadata: u64,
+}
+
+impl Hotspot {
+    /// `None` if the memory no longer holds a compiled method.
+    pub fn nmethod(&self, address: u64) -> Option<Nmethod> {
+        let (at, blob) = (&self.offsets.code, &self.layout.blob);
+        let block = address.checked_sub(blob.block_bytes.into())?;
+        let header = Fields(self.memory.up_to(block, NMETHOD_HEADER_BYTES));
+        if header.get::<u8>(blob.used.into())? == 0 {
+            return None;
+        }
+        let in_block = |offset: u64| offset.saturating_add(blob.block_bytes.into());
+        let int = |offset| header.get::<u32>(in_block(offset));
+        let word = |offset| header.get::<u64>(in_block(offset));
+        let from = |base: u64, offset| base.checked_add(int(offset)?.into());
+        let short = |offset| header.get::<u16>(in_block(offset)).map(u64::from);
+        let start = match blob.holds_pointers {
+            0 => address.checked_add(header.get::<u32>(blob.code_begin.into())?.into())?,
+            _ => header.get(blob.code_begin.into())?,
+        };
+        let entry = |offset| match at.entries_are_offsets {
+            true => start.checked_add(short(offset)?),
+            false => word(offset),
+        };
+        let tables = at.immutable_data.map_or(Some(address), word)?;
+        Some(Nmethod {
+            address,
+            compile_id: header.get(blob.compile_id.into())?,
+            method: word(at.method)?,
+            level: header.get(in_block(at.level))?,
+            osr: int(at.entry_bci)? as i32 != INVOCATION_ENTRY_BCI,
+            in_use: header.get::<u8>(in_block(at.state))? == IN_USE,
+            code: start..from(address, at.stubs)?.max(start),
+            entry: entry(at.entry)?,
+            verified_entry: entry(at.verified_entry)?,
+            frame_bytes: header.get::<u32>(blob.frame_words.into())?.checked_mul(8)?,
+            pc_descs: from(tables, at.pcs)?..from(tables, at.pcs_end)?,
+            scopes: match at.scopes {
+                Scopes::Offset(offset) => from(tables, offset)?,
+                Scopes::Pointer(offset) => word(offset)?,
+            },
+            metadata: match at.metadata {
+                Metadata::InBlob(offset) => from(address, offset)?,
+                Metadata::AfterData { data, offset } => {
+                    from(address, data)?.checked_add(short(offset)?)?
+                }
+                Metadata::Mutable { data, relocation_bytes } => {
+                    from(word(data)?, relocation_bytes)?
+                }
+            },
+        })
+    }
+
+    /// The nmethod, if it is still the one that had this compile id.
+    pub fn nmethod_with_id(&self, address: u64, compile_id: u32) -> Option<Nmethod> {
+        self.nmethod(address).filter(|nmethod| nmethod.compile_id == compile_id)
+    }
+
+    pub fn compile_id_address(&self, nmethod: &Nmethod) -> u64 {
+        let blob = &self.layout.blob;
+        nmethod.address.wrapping_add((blob.compile_id - blob.block_bytes).into())
+    }
+
+    fn blob_at(&self, pc: u64) -> Blob {
+        let mut blob = Blob::zeroed();
+        blob.find(&self.memory, &self.layout, pc);
+        blob
+    }
+
+    pub fn nmethod_at(&self, pc: u64) -> Option<Nmethod> {
+        let blob = self.blob_at(pc);
+        (blob.kind == BlobKind::METHOD).then(|| self.nmethod(blob.address))?
+    }
+
+    /// The name of the blob of generated code that holds a pc.
+    pub fn stub_name(&self, pc: u64) -> Option<String> {
+        let blob = self.blob_at(pc);
+        (blob.kind != BlobKind::NONE)
+            .then(|| self.memory.c_string(blob.pointer(self.layout.blob.name)))?
+    }
+
+    /// The methods that are running at a pc, outermost first; empty where the compiler left no
+    /// record. A return address has its own record, and any other pc takes the next one.
+    pub fn scopes_at(&self, nmethod: &Nmethod, pc: u64, is_return: bool) -> Option<Vec<Scope>> {
+        let offset = i64::try_from(pc.checked_sub(nmethod.code.start)?).ok()?;
+        let pc_desc =
+            |index: u64| self.field::<[i32; 2]>(nmethod.pc_descs.start, index * PC_DESC_BYTES);
+        let count = nmethod.pc_descs.end.checked_sub(nmethod.pc_descs.start)? / PC_DESC_BYTES;
+        let (mut low, mut high) = (0, count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if i64::from(pc_desc(middle)?[0]) < offset + i64::from(!is_return) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        match (low < count).then(|| pc_desc(low)) {
+            Some(Some([found, scope])) if !is_return || i64::from(found) == offset => {
+                let bytes = |at: u32| {
+                    self.memory.up_to(nmethod.scopes.wrapping_add(at.into()), MAX_SCOPE_BYTES)
+                };
+                let method_at = |slot| self.pointer(nmethod.metadata, slot);
+                scope_chain(scope as u32, |at| self.decode_scope(&bytes(at)), method_at)
+            }
+            Some(None) => None,
+            _ => Some(Vec::new()),
+        }
+    }
+
+    /// Every record of an nmethod: its offset in the code, and its scopes.
+    pub fn all_scopes(&self, nmethod: &Nmethod) -> Option<Vec<(u32, Vec<Scope>)>> {
+        let count = nmethod.pc_descs.end.checked_sub(nmethod.pc_descs.start)? / PC_DESC_BYTES;
+        let mut records = self.memory.array::<[u32; 4]>(nmethod.pc_descs.start, count as usize)?;
+        records.retain(|[_, scope, ..]| *scope != 0);
+        let last = records.iter().map(|[_, scope, ..]| *scope as usize).max().unwrap_or(0);
+        let scopes = self.memory.up_to(nmethod.scopes, last + MAX_SCOPE_BYTES);
+        let metadata = Fields(self.memory.up_to(nmethod.metadata, MAX_METADATA_BYTES));
+        let scope_at = |offset: u32| self.decode_scope(scopes.get(offset as usize..)?);
+        let chain = |[offset, scope, ..]: &[u32; 4]| {
+            Some((*offset, scope_chain(*scope, scope_at, |slot| metadata.get(slot))?))
+        };
+        records.iter().take(MAX_RECORDS).map(chain).collect()
+    }
+
+    /// The offset of the caller's scope, the slot of the method in the metadata, and the bci.
+    fn decode_scope(&self, mut bytes: &[u8]) -> Option<(u32, u64, i32)> {
+        let mut next = || read_unsigned5(&mut bytes, self.offsets.unsigned5_excluded);
+        Some((next()?, 8 * u64::from(next()?.checked_sub(1)?), (next()? as i32).wrapping_sub(1)))
+    }
+}
+
+/// The scope that begins at `offset` of the debug information, after its callers.
+fn scope_chain(
+    mut offset: u32,
+    scope_at: impl Fn(u32) -> Option<(u32, u64, i32)>,
+    method_at: impl Fn(u64) -> Option<u64>,
+) -> Option<Vec<Scope>> {
+    let mut scopes = Vec::new();
+    while offset != 0 {
+        let (caller, slot, bci) = scope_at(offset).filter(|_| scopes.len() < MAX_INLINE_DEPTH)?;
+        scopes.push((method_at(slot)?, bci));
+        offset = caller;
+    }
+    scopes.reverse();
+    Some(scopes)
+}

@@ -1,0 +1,138 @@
+//! Finds where a compiled method leaves, by decoding it.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::{Hotspot, Nmethod};
+
+/// A longer loop spends too little of its time in any one cache line to be slowed by much.
+const MAX_TIGHT_LOOP_BYTES: u64 = 512;
+
+/// Between the frame's removal and the end there is at most a poll or a test for an exception.
+const MAX_EPILOGUE_INSTRUCTIONS: usize = 4;
+
+/// At each of these the stack pointer is at the return address, as it was on entry.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Exits {
+    /// The first instruction that is sure to run, since a slow poll skips the `ret`; and the `ret`.
+    pub returns: Vec<(u64, u64)>,
+    /// The jumps that pass an exception on to the caller.
+    pub throws: Vec<u64>,
+    /// Short loops without calls, which a breakpoint in the same cache line slows.
+    pub tight_loops: Vec<Range<u64>>,
+}
+
+impl Hotspot {
+    /// `None` if the code cannot be decoded, or has no frame of its own.
+    pub fn exits(&self, nmethod: &Nmethod) -> Option<Exits> {
+        let length = nmethod.code.end.checked_sub(nmethod.verified_entry)?;
+        let bytes = self.memory.array(nmethod.verified_entry, length as usize)?;
+        find_exits(&bytes, nmethod.verified_entry, nmethod.frame_bytes.checked_sub(16)?)
+    }
+}
+
+fn find_exits(bytes: &[u8], address: u64, locals_bytes: u32) -> Option<Exits> {
+    let code: Vec<_> =
+        Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().collect();
+    let mut exits = Exits::default();
+    let mut last_call_or_exit = 0;
+    for (index, instruction) in code.iter().enumerate() {
+        if instruction.is_invalid() && index + 1 < code.len() {
+            return None;
+        }
+        if removes_frame(&code[..=index], locals_bytes) {
+            add_exit(&mut exits, instruction, &code[index + 1..]);
+        }
+        match instruction.flow_control() {
+            FlowControl::Call | FlowControl::IndirectCall | FlowControl::Return => {
+                last_call_or_exit = instruction.ip();
+            }
+            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
+                let body = instruction.near_branch_target()..instruction.next_ip();
+                let is_loop = (address..instruction.ip()).contains(&body.start);
+                if is_loop
+                    && body.start > last_call_or_exit
+                    && body.end - body.start <= MAX_TIGHT_LOOP_BYTES
+                {
+                    exits.tight_loops.push(body);
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(exits)
+}
+
+fn removes_frame(code: &[Instruction], locals_bytes: u32) -> bool {
+    let works_on = |instruction: &Instruction, mnemonic, register| {
+        instruction.mnemonic() == mnemonic && instruction.op0_register() == register
+    };
+    match code {
+        [.., last] if last.mnemonic() == Mnemonic::Leave => true,
+        [.., before, last] if works_on(last, Mnemonic::Pop, Register::RBP) => {
+            let is_constant =
+                matches!(before.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
+            locals_bytes == 0
+                || works_on(before, Mnemonic::Add, Register::RSP)
+                    && is_constant
+                    && before.immediate(1) == u64::from(locals_bytes)
+        }
+        _ => false,
+    }
+}
+
+fn add_exit(exits: &mut Exits, removal: &Instruction, after: &[Instruction]) {
+    let mut pending_exception = None;
+    for instruction in after.iter().take(MAX_EPILOGUE_INSTRUCTIONS) {
+        match instruction.flow_control() {
+            // A native wrapper decides between its two ends only after it has left its frame.
+            FlowControl::ConditionalBranch if removal.mnemonic() == Mnemonic::Leave => {
+                pending_exception = Some(instruction.near_branch_target());
+            }
+            FlowControl::Return => {
+                let sure =
+                    if pending_exception.is_some() { instruction.ip() } else { removal.next_ip() };
+                exits.returns.push((sure, instruction.ip()));
+                exits.throws.extend(pending_exception);
+                return;
+            }
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => {
+                return exits.throws.push(instruction.ip());
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_poll_the_rethrow_and_the_loop_of_a_c2_method() {
+        let code = [
+            &[0x55, 0x48, 0x83, 0xEC, 0x10][..], // 0: push rbp; sub rsp, 16
+            &[0xFF, 0xC8, 0x75, 0xFC],           // 5: dec eax; jne 5
+            &[0x55, 0x5D],                       // 9: push rbp; pop rbp, as a barrier might
+            &[0x48, 0x83, 0xC4, 0x10, 0x5D],     // 11: add rsp, 16; pop rbp
+            &[0x49, 0x3B, 0xA7, 0x40, 3, 0, 0],  // 16: cmp rsp, [r15+0x340]
+            &[0x0F, 0x87, 0x20, 0, 0, 0, 0xC3],  // 23: ja; ret
+            &[0x48, 0x83, 0xC4, 0x10, 0x5D],     // 30: add rsp, 16; pop rbp
+            &[0xE9, 0x00, 0x00, 0xF0, 0xFF],     // 35: jmp
+        ];
+        let at = 0x1000_0000;
+        let exits = find_exits(&code.concat(), at, 16).unwrap();
+        assert_eq!(exits.returns, [(at + 16, at + 29)]);
+        assert_eq!(exits.throws, [at + 35]);
+        assert_eq!(exits.tight_loops.first(), Some(&(at + 5..at + 9)));
+    }
+
+    #[test]
+    fn a_native_wrapper_returns_only_without_a_pending_exception() {
+        // leave; cmp [r15+8], 0; jne +1; ret; jmp
+        let code = [0xC9, 0x49, 0x83, 0x7F, 8, 0, 0x75, 1, 0xC3, 0xE9, 0, 0, 1, 0];
+        let exits = find_exits(&code, 100, 64).unwrap();
+        assert_eq!((exits.returns, exits.throws), (vec![(108, 108)], vec![109]));
+    }
+}

@@ -1,0 +1,282 @@
+//! Names the frames and callees of one JVM.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use trace4j_agent::message::PackedScopes;
+use trace4j_ebpf::records::{self as kernel, Callee, CalleeKind, Frame, WalkEnd};
+
+use super::agent_code::AgentCode;
+use super::live_code::{LiveCode, tier_of};
+use super::native::NativeSymbols;
+use super::{Code, CodeSource, JavaMethod, Location, Path, Paths, Scopes, Symbol};
+use crate::hotspot::{Hotspot, MethodInfo, Nmethod};
+use crate::recording::{FrameKind, StackState, Tier};
+
+const MAX_POSITIONS: usize = 32_768;
+
+/// With inlined frames. Half of what a recording may hold.
+const MAX_PATH_FRAMES: usize = 16_384;
+
+/// One frame on the stack, with the methods that were inlined into it.
+#[derive(Clone)]
+struct Position {
+    locations: Rc<[Location]>,
+    code: Option<Rc<Code>>,
+}
+
+/// A frame of a Java method that a window could watch.
+#[derive(Clone)]
+pub struct PhysicalFrame {
+    /// The address of its `Method`.
+    pub method: u64,
+    pub code: Option<Rc<Code>>,
+    pub height_bytes: u32,
+}
+
+pub struct NamedStack {
+    pub path: Path,
+    pub state: StackState,
+    /// Innermost first.
+    pub java_frames: Vec<PhysicalFrame>,
+    pub unnamed_frames: u64,
+}
+
+#[derive(Clone)]
+pub struct ResolvedCallee {
+    pub symbol: Rc<Symbol>,
+    pub tier: Tier,
+    pub code: Option<Rc<Code>>,
+}
+
+pub struct Namer {
+    pid: u32,
+    live: LiveCode,
+    agent: AgentCode,
+    positions: FxHashMap<(kernel::FrameKind, u64, u32, u32), Position>,
+}
+
+impl Namer {
+    pub fn new(pid: u32, jvm: Rc<Hotspot>) -> Self {
+        Self {
+            pid,
+            live: LiveCode::new(jvm),
+            agent: AgentCode::default(),
+            positions: FxHashMap::default(),
+        }
+    }
+
+    /// Comes before each batch of records.
+    pub fn refresh(&mut self) {
+        self.live.refresh();
+    }
+
+    pub fn method(&mut self, address: u64, paths: &mut Paths) -> Option<Rc<JavaMethod>> {
+        self.live.method(address, None, paths)
+    }
+
+    /// The code that new calls of a method enter.
+    pub fn current_code(&mut self, nmethod: u64, paths: &mut Paths) -> Option<Rc<Code>> {
+        let nmethod = self.live.jvm.nmethod(nmethod).filter(|nmethod| nmethod.in_use)?;
+        self.live.code(nmethod.address, nmethod.compile_id, paths)
+    }
+
+    /// `frames` are innermost first.
+    pub fn stack(
+        &mut self,
+        frames: &[Frame],
+        end: WalkEnd,
+        paths: &mut Paths,
+        native: &mut NativeSymbols,
+    ) -> NamedStack {
+        let mut state = match end {
+            WalkEnd::WHOLE => StackState::Whole,
+            WalkEnd::NOT_JAVA => StackState::NotJava,
+            WalkEnd::TOO_DEEP => StackState::Truncated,
+            WalkEnd::IN_HEAP => StackState::VirtualThread,
+            _ => StackState::Broken,
+        };
+        let (mut locations, mut java_frames, mut unnamed_frames) = (Vec::new(), Vec::new(), 0);
+        for frame in frames {
+            if locations.len() >= MAX_PATH_FRAMES {
+                state = StackState::Truncated;
+                break;
+            }
+            let height_bytes = frame.height_bytes;
+            if frame.kind == kernel::FrameKind::INTERPRETED {
+                if let Some(method) = self.live.method(frame.target, Some(frame.id), paths) {
+                    let kind = FrameKind::Java(method.tier(Tier::Interpreted));
+                    locations.push(method.location(frame.offset as i32, kind));
+                    java_frames.push(PhysicalFrame {
+                        method: frame.target,
+                        code: None,
+                        height_bytes,
+                    });
+                    continue;
+                }
+            } else if let Some(Position { locations: inner, code }) =
+                self.position(frame, paths, native)
+            {
+                locations.extend(inner.iter().rev().cloned());
+                if let Some(code) = code {
+                    java_frames.push(PhysicalFrame {
+                        method: code.nmethod.method,
+                        code: Some(code),
+                        height_bytes,
+                    });
+                }
+                continue;
+            }
+            locations.push(paths.location("[unnamed]", FrameKind::Marker));
+            unnamed_frames += 1;
+            state = StackState::Broken;
+        }
+        if state == StackState::Whole
+            && locations.iter().all(|at| at.kind.tier().is_none())
+            && !frames.is_empty()
+        {
+            state = StackState::NotJava;
+        }
+        let marker = match state {
+            StackState::Whole | StackState::NotJava => None,
+            StackState::Truncated => Some("[truncated]"),
+            StackState::VirtualThread => Some("[virtual thread]"),
+            StackState::Broken => Some("[broken stack]"),
+        };
+        locations.extend(marker.map(|name| paths.location(name, FrameKind::Marker)));
+        let path = locations.iter().rev().fold(None, |path, location| paths.child(path, location));
+        NamedStack { path, state, java_frames, unnamed_frames }
+    }
+
+    fn position(
+        &mut self,
+        frame: &Frame,
+        paths: &mut Paths,
+        native: &mut NativeSymbols,
+    ) -> Option<Position> {
+        let key = (frame.kind, frame.target, frame.id, frame.offset);
+        if let Some(position) = self.positions.get(&key) {
+            return Some(position.clone());
+        }
+        let plain = |location| Position { locations: Rc::new([location]), code: None };
+        let position = match frame.kind {
+            kernel::FrameKind::LIBRARY => {
+                plain(paths.location(native.name(self.pid, frame.target), FrameKind::Library))
+            }
+            kernel::FrameKind::STUB => {
+                let name = self.agent.stub_name(frame.target).map(String::from);
+                let name = name.or_else(|| self.live.jvm.stub_name(frame.target));
+                plain(paths.location(name.unwrap_or_else(|| "[stub]".into()), FrameKind::Stub))
+            }
+            _ => {
+                let sources: [&mut dyn CodeSource; 2] = [&mut self.live, &mut self.agent];
+                let scopes = sources.into_iter().find_map(|source| source.scopes(frame, paths))?;
+                Position {
+                    locations: locations(&scopes).into(),
+                    code: self.live.code(frame.target, frame.id, paths),
+                }
+            }
+        };
+        if self.positions.len() >= MAX_POSITIONS {
+            self.positions.clear();
+        }
+        self.positions.insert(key, position.clone());
+        Some(position)
+    }
+
+    /// The method that a call through a watched slot really ran, where that can be proven. Its
+    /// `receiver_class` must have been through [`Hotspot::class_of`].
+    pub fn callee(&mut self, callee: &Callee, paths: &mut Paths) -> Option<ResolvedCallee> {
+        let jvm = self.live.jvm.clone();
+        let code = match callee.kind {
+            CalleeKind::INTERPRETED => {
+                let method = self.live.method(callee.target, Some(callee.id), paths)?;
+                let tier = method.tier(Tier::Interpreted);
+                return Some(ResolvedCallee { symbol: method.symbol.clone(), tier, code: None });
+            }
+            CalleeKind::ADAPTED => {
+                self.current_code(jvm.method_state(callee.target)?.code, paths)?
+            }
+            CalleeKind::DISPATCHED => {
+                let method =
+                    jvm.dispatch(callee.target, callee.inline_cache, callee.receiver_class)?;
+                self.current_code(jvm.method_state(method)?.code, paths)?
+            }
+            CalleeKind::COMPILED => {
+                let code = self.live.code(callee.target, callee.id, paths)?;
+                let pc = callee.target.wrapping_add(callee.offset.into());
+                let checked = pc == code.nmethod.entry && pc != code.nmethod.verified_entry;
+                let runs = match checked {
+                    true => jvm.inline_cache_hit(callee.inline_cache, callee.receiver_class)?,
+                    false => pc == code.nmethod.verified_entry,
+                };
+                runs.then_some(code)?
+            }
+            _ => return None,
+        };
+        // A method handle's linker has no frame: it jumps on to a method that cannot be told.
+        let symbol = code.method.symbol.clone();
+        (code.nmethod.frame_bytes != 0).then_some(ResolvedCallee {
+            symbol,
+            tier: code.tier,
+            code: Some(code),
+        })
+    }
+
+    /// The source of each run of instructions, as [`crate::recording::CodeBody::sources`] has it.
+    pub fn sources(&mut self, code: &Code, paths: &mut Paths) -> Option<Vec<(u32, Path)>> {
+        let jvm = self.live.jvm.clone();
+        let mut sources: Vec<(u32, Path)> = Vec::new();
+        for (offset_bytes, chain) in jvm.all_scopes(&code.nmethod)? {
+            let scopes = self.live.name_scopes(code, &chain, paths)?;
+            let path = locations(&scopes).iter().fold(None, |path, at| paths.child(path, at));
+            let node = |path: &Path| path.as_ref().map(Rc::as_ptr);
+            sources.pop_if(|(_, previous)| node(previous) == node(&path));
+            sources.push((offset_bytes, path));
+        }
+        jvm.nmethod_with_id(code.nmethod.address, code.nmethod.compile_id).map(|_| sources)
+    }
+
+    pub fn agent_method(&mut self, id: u64, info: &MethodInfo) {
+        self.agent.add_method(id, info);
+    }
+
+    pub fn agent_stub(&mut self, address: u64, size_bytes: u32, name: String) {
+        self.agent.add_stub(address, size_bytes, name);
+    }
+
+    pub fn agent_unloaded(&mut self, address: u64, now_ns: u64) {
+        self.agent.unload(address, now_ns);
+    }
+
+    /// Files code that the agent announced, if it is still there to give its compile id.
+    pub fn agent_loaded(
+        &mut self,
+        address: u64,
+        method: u64,
+        scopes: PackedScopes,
+    ) -> Option<Nmethod> {
+        let nmethod =
+            self.live.jvm.nmethod_at(address).filter(|found| found.code.start == address)?;
+        self.agent.add_code(&nmethod, tier_of(&nmethod), method, scopes);
+        Some(nmethod)
+    }
+
+    pub fn agent_symbol(&self, id: u64, paths: &mut Paths) -> Option<Rc<Symbol>> {
+        Some(self.agent.method(id, paths)?.symbol.clone())
+    }
+
+    pub fn code(&mut self, nmethod: &Nmethod, paths: &mut Paths) -> Option<Rc<Code>> {
+        self.live.code(nmethod.address, nmethod.compile_id, paths)
+    }
+}
+
+/// Outermost first.
+fn locations(scopes: &Scopes) -> Vec<Location> {
+    let location = |(depth, (method, bci)): (usize, &(Rc<JavaMethod>, i32))| {
+        let kind =
+            if depth == 0 { FrameKind::Java(scopes.tier) } else { FrameKind::Inlined(scopes.tier) };
+        method.location(*bci, kind)
+    };
+    scopes.methods.iter().enumerate().map(location).collect()
+}
