@@ -144,11 +144,11 @@ impl Step {
         if registers.pc == machine.stack_pointer(slot) {
             self.leave(CallEnd::RETURNED, registers.pc);
         } else if jvm.interpreter.contains(registers.pc) {
-            // After leave, the register that is popped tells the interpreter's exits apart.
+            // The register that the return address is popped into tells the interpreter's exits apart.
             match machine.code_before(registers.pc) {
-                [.., 0xC9, 0x41, 0x5D] => self.leave(CallEnd::RETURNED, registers.r13),
-                [.., 0xC9, 0x5F] => self.leave(CallEnd::RETURNED, registers.rdi),
-                [.., 0xC9, 0x5A] => self.leave(CallEnd::THREW, registers.rdx),
+                [.., 0x41, 0x5D] => self.leave(CallEnd::RETURNED, registers.r13),
+                [.., 0x5F] => self.leave(CallEnd::RETURNED, registers.rdi),
+                [.., 0x5A] => self.leave(CallEnd::THREW, registers.rdx),
                 _ => {}
             }
         } else if jvm.code_cache.contains(registers.pc)

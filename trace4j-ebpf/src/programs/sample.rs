@@ -40,7 +40,7 @@ fn identify(jvm: &JvmLayout, tid: u32, walker: &mut Walker) {
     let base: u64 = Current.value(at(address, jvm.thread.stack_base));
     let length: u64 = Current.value(at(address, jvm.thread.stack_size));
     let stack = Span { start: base.wrapping_sub(length), length };
-    let plausible = stack.contains(sp) && length < 1 << 32 && (base | length) % 4096 == 0;
+    let plausible = stack.contains(sp) && length < 1 << 32 && (base | length).is_multiple_of(4096);
     walker.thread = if plausible { JavaThread { address, stack } } else { JavaThread::default() };
 }
 

@@ -106,7 +106,7 @@ impl FakeJvm {
         let mut return_pc = self.registers.pc;
         if let Some((FrameKind::COMPILED, blob, _)) = self.frames.last().copied()
             && return_pc != CALL_STUB_RETURN
-            && (blob - HEAP) / BLOB_BYTES % 8 != 0
+            && frame_words((blob - HEAP) / BLOB_BYTES) > 2
             && rng.u8(..8) == 0
         {
             self.write(sender_sp, return_pc);

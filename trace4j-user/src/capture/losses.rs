@@ -17,6 +17,8 @@ pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
 pub const AFTER_WINDOW: &str = "calls that were read too late for their window";
 
+type Count = fn(&Dropped) -> u32;
+
 #[derive(Default)]
 pub struct Losses(BTreeMap<&'static str, u64>);
 
@@ -29,7 +31,7 @@ impl Losses {
 
     /// Counts what a window has dropped since `before`. Returns how many of those were calls.
     pub fn add_dropped(&mut self, now: &Dropped, before: &Dropped) -> u32 {
-        let reasons: [(_, fn(&Dropped) -> u32); 7] = [
+        let reasons: [(_, Count); 7] = [
             (EXIT_NOT_SEEN, |d| d.exit_not_seen),
             ("interpreted calls whose frame the JVM may have replaced", |d| d.frame_replaced),
             ("calls in progress when their window's traps were spent", |d| d.traps_spent),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::output::is_standard_output;
 use crate::analysis::phases::read_method_names;
 use crate::attach::{Selector, Targets, create_private};
 use crate::capture::{self, Next, Options, Output, Status};
@@ -48,7 +49,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.options.methods.extend(read_method_names(phases)?);
     }
     ensure!(args.duration != Some(Duration::ZERO), "the duration must be above 0");
-    ensure!(args.output != PathBuf::from("-"), "a recording is read twice, so it needs a file");
+    ensure!(!is_standard_output(&args.output), "a recording is read twice, so it needs a file");
     ensure!(
         args.all || args.selector == Selector::default(),
         "JVMs can be selected only with --all"

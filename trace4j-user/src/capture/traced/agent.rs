@@ -32,15 +32,11 @@ impl Traced {
             Message::ThreadName { time_ns, java_thread, name, .. } => {
                 self.threads.name_from_agent(&self.jvm, java_thread, name, time_ns.min(now_ns));
             }
-            Message::GcPause { start_ns: from_ns, duration_ns } => {
-                if from_ns >= start_ns && from_ns.saturating_add(duration_ns) <= now_ns {
-                    let jvm = shared.sink.jvm(&self.label);
-                    shared.sink.push(Record::GcPause(GcPause {
-                        jvm,
-                        start_ns: from_ns,
-                        duration_ns,
-                    }));
-                }
+            Message::GcPause { start_ns: from_ns, duration_ns }
+                if from_ns >= start_ns && from_ns.saturating_add(duration_ns) <= now_ns =>
+            {
+                let jvm = shared.sink.jvm(&self.label);
+                shared.sink.push(Record::GcPause(GcPause { jvm, start_ns: from_ns, duration_ns }));
             }
             Message::Dropped { messages } => {
                 self.losses.add(losses::AGENT_BEHIND, messages.min(u32::MAX.into()))
