@@ -106,7 +106,7 @@ fn python(sh: &Shell) -> Result<()> {
     let tools = host::cache_dir()?.join("python-lint");
     if !tools.join("bin/mypy").is_file() {
         cmd!(sh, "python3 -m venv {tools}").run().context("install python3-venv")?;
-        cmd!(sh, "{tools}/bin/pip install --quiet ruff mypy").run()?;
+        cmd!(sh, "{tools}/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0").run()?;
     }
     let sources = &sources;
     cmd!(sh, "{tools}/bin/ruff check --no-cache {sources...}").run()?;

@@ -42,6 +42,9 @@ const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 const CAP_BPF: u32 = 39;
+/// What it takes to load the agent into a JVM of another user.
+const TO_ATTACH: [(&str, u32); 4] =
+    [("CAP_DAC_OVERRIDE", 1), ("CAP_KILL", 5), ("CAP_SETGID", 6), ("CAP_SETUID", 7)];
 
 fn kernel() -> Finding {
     match utsname::uname() {
@@ -71,6 +74,12 @@ fn privileges() -> Finding {
         let seen = "in a user namespace, whose capabilities don't count for eBPF";
         return Finding::blocks(seen, "Run trace4j as root on the host: it sees into containers.");
     }
+    let lacking = TO_ATTACH.iter().filter(|(_, capability)| held & 1 << capability == 0);
+    let lacking: Vec<_> = lacking.map(|(name, _)| *name).collect();
+    if !lacking.is_empty() {
+        let remedy = "Add them to attach to the JVMs of other users.";
+        return Finding::limits(format!("missing {}", lacking.join(", ")), remedy);
+    }
     Finding::Works("may load eBPF, open perf events and read other processes".into())
 }
 
@@ -90,7 +99,7 @@ fn refused(error: impl Into<anyhow::Error>, otherwise: &str) -> Finding {
     let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
     let remedy = if cause.is_none_or(|cause| cause.kind() != ErrorKind::PermissionDenied) {
         otherwise
-    } else if matches!(privileges(), Finding::Works(_)) {
+    } else if !matches!(privileges(), Finding::Blocks(_)) {
         "Allow it in the seccomp, SELinux or AppArmor policy, or run trace4j on the host."
     } else {
         "See Privileges."
