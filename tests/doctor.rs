@@ -25,7 +25,7 @@ fn ensure_verdict(output: &str, subject: &str, verdict: &str) -> Result<()> {
 fn passes_as_root() -> Result<()> {
     require_kernel()?;
     let output = run(trace4j().arg("doctor"))?.success()?.stdout;
-    for subject in ["Privileges", "eBPF", "Breakpoints", "Process memory"] {
+    for subject in ["Privileges", "eBPF", "Breakpoints", "Process memory", "Probes"] {
         ensure_verdict(&output, subject, "ok")?;
     }
     Ok(())

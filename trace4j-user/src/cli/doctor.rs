@@ -35,13 +35,14 @@ impl Finding {
 
 pub fn run() -> Result<ExitCode> {
     let mut out = io::stdout().lock();
-    let mut is_blocked = false;
+    let mut passes = |subject: &str, finding: Finding| {
+        print(&mut out, subject, &finding).map(|()| !matches!(finding, Finding::Blocks(_)))
+    };
+    let mut can_record = true;
     for (subject, check) in checks::ALL {
-        let finding = check();
-        is_blocked |= matches!(finding, Finding::Blocks(_));
-        print(&mut out, subject, &finding)?;
+        can_record &= passes(subject, check())?;
     }
-    if is_blocked {
+    if !(can_record && passes("Probes", checks::probes())?) {
         writeln!(out, "\ntrace4j cannot record here yet. Reading recordings needs none of this.")?;
         return Ok(ExitCode::FAILURE);
     }

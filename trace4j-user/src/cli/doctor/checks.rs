@@ -16,6 +16,7 @@ use perf_event::Builder;
 use perf_event::events::{Breakpoint, Hardware, Software};
 
 use super::Finding;
+use crate::{capture, text};
 
 type Check = fn() -> Finding;
 
@@ -238,6 +239,17 @@ fn descriptors() -> Finding {
             remedy,
         ),
         Err(error) => Finding::limits(error.to_string(), remedy),
+    }
+}
+
+/// The last check, for a host that passed the others.
+pub fn probes() -> Finding {
+    match capture::self_check() {
+        Ok(costs) => {
+            let [trap, tick] = [costs.trap_ns, costs.tick_ns].map(|ns| text::duration(ns as f64));
+            Finding::Works(format!("a trap takes {trap}, and a tick of the clock {tick}"))
+        }
+        Err(error) => refused(error, "Please report this as a bug, with all of this output."),
     }
 }
 
