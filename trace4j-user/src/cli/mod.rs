@@ -7,6 +7,7 @@ mod export;
 mod fleet;
 pub mod input;
 mod jit;
+mod list;
 mod manual;
 mod output;
 pub mod page;
@@ -51,6 +52,8 @@ enum Command {
     /// Keep the recordings of many hosts in ClickHouse, and report on them all
     #[command(subcommand)]
     Fleet(fleet::Fleet),
+    /// Show the JVMs of this host, and how each can be traced
+    List(list::Args),
     /// Try what this kernel, CPU and user allow, and say what to change
     Doctor,
     /// Print a script that completes these commands in a shell
@@ -72,6 +75,7 @@ impl Command {
             Self::Diff(args) => diff::run(args),
             Self::Export(command) => command.run(),
             Self::Fleet(command) => command.run(),
+            Self::List(args) => list::run(args),
             Self::Doctor => doctor::run(),
             Self::Completions(command) => command.run(),
             Self::ManPages(command) => command.run(),
