@@ -6,6 +6,7 @@
 mod support;
 
 mod accuracy;
+mod attach;
 mod callees;
 mod code_lifetime;
 mod collectors;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
     trials.extend(doctor::trials());
     trials.extend(programs::trials());
     trials.extend(viewer::trials());
+    trials.extend(attach::trials());
     trials.extend(kernel::trials());
     trials.extend(command_line::trials());
     trials.extend(accuracy::trials());

@@ -256,4 +256,14 @@ mod tests {
         drop(loader);
         assert!(!connection.pump(Instant::now() + PATIENCE));
     }
+
+    #[test]
+    fn a_loader_that_stops_reading_is_given_up() {
+        let (ours, _loader) = UnixStream::pair().unwrap();
+        let connection = Connection::over(ours).unwrap();
+        while connection.flush() {
+            connection.send(&stub(0));
+        }
+        assert!(!connection.pump(Instant::now()));
+    }
 }

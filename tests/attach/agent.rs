@@ -1,0 +1,180 @@
+//! What the agent reports, and what it leaves behind. None of this needs root.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use libtest_mimic::Trial;
+use tokio::runtime::Runtime;
+use trace4j::attach::{Event, Targets, Watcher};
+use trace4j_agent::message::Message;
+
+use super::{ensure_unharmed, has_agent_thread, service, thread_names};
+use crate::support::{Jdk, Jdks, Suite, monotonic_ns, show_figures, wait_until};
+
+pub fn trials() -> Vec<Trial> {
+    let mut suite = Suite::new("agent");
+    suite.per_jdk(Jdks::All, "reports_code_threads_and_pauses", reports);
+    suite.per_jdk(Jdks::All, "tracers_that_come_at_once_share_one_signal", several_tracers);
+    suite.per_jdk(Jdks::Main, "two_hundred_attaches_leave_nothing", repetition);
+    suite.per_jdk(Jdks::All, "events_of_a_command_come_in_order", order);
+    suite.into_trials()
+}
+
+/// A watcher for tests that are not async.
+pub struct Events {
+    watcher: Watcher,
+    runtime: Runtime,
+}
+
+impl Events {
+    pub fn start(targets: Targets) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let watcher = runtime.block_on(async { Watcher::start(targets, true) })?;
+        Ok(Self { watcher, runtime })
+    }
+
+    pub fn of(pid: u32) -> Result<Self> {
+        Self::start(Targets::Pids(vec![pid]))
+    }
+
+    fn next(&mut self) -> Result<Event> {
+        let next =
+            async { tokio::time::timeout(Duration::from_secs(120), self.watcher.next()).await };
+        self.runtime.block_on(next).context("no event came")
+    }
+
+    /// Fails with the reason if there is no agent.
+    fn messages(&mut self) -> Result<Vec<Message>> {
+        loop {
+            match self.next()? {
+                Event::Found(_) => {}
+                Event::Agent { messages, .. } => return Ok(messages),
+                Event::NoAgent { reason, .. } | Event::Skipped { reason, .. } => bail!(reason),
+                Event::Gone { .. } | Event::Finished { .. } => bail!("the JVM has gone"),
+            }
+        }
+    }
+
+    pub fn wait_for_agent(&mut self) -> Result<()> {
+        ensure!(self.messages()?[0] == Message::Hello, "the agent did not begin with Hello");
+        Ok(())
+    }
+}
+
+fn reports(jdk: &Jdk) -> Result<()> {
+    let mut java = service(jdk)?.compile_command("inline", "Service::step").args(["churn"]);
+    // JDK 8's own launcher fails these checks.
+    if jdk.version > 8 {
+        java = java.flags(["-Xcheck:jni"]);
+    }
+    let program = java.start()?;
+    let (began_ns, mut events) = (monotonic_ns(), Events::of(program.pid())?);
+    let mut missing =
+        vec!["replay", "inlining", "interpreter", "old thread", "rename", "start", "gc"];
+    let mut methods = HashMap::new();
+    let mut main_names = 0;
+    while !missing.is_empty() {
+        ensure!(monotonic_ns() - began_ns < 120_000_000_000, "it never reported {missing:?}");
+        for message in events.messages()? {
+            let mut saw = |what: &str, is_seen: bool| missing.retain(|it| !is_seen || *it != what);
+            match message {
+                Message::Method { id, class, name, lines, .. } => {
+                    ensure!(class != "LService;" || !lines.is_empty(), "{name} has no lines");
+                    ensure!(methods.insert(id, class + &name).is_none(), "{name} came twice");
+                }
+                Message::CodeLoaded { replayed, method, size_bytes, scopes, .. } => {
+                    let is_named = |id: &u64| methods.contains_key(id);
+                    ensure!(is_named(&method) && scopes.methods().iter().all(is_named), "no name");
+                    saw("replay", replayed);
+                    let path_at =
+                        |offset| scopes.at(offset, false).into_iter().map(|it| &methods[&it.0]);
+                    let is_in_step =
+                        |offset| path_at(offset).eq(["LService;serve", "LService;step"]);
+                    saw("inlining", (0..size_bytes).any(is_in_step));
+                }
+                Message::Stub { name, .. } => saw("interpreter", name == "Interpreter"),
+                Message::ThreadName { ns_tid, name, .. } => {
+                    saw("old thread", name == "Finalizer" && ns_tid == 0);
+                    saw("start", name.starts_with("collector 😀") && ns_tid > 0);
+                    main_names += usize::from(name.starts_with("the main thread in round"));
+                    saw("rename", main_names > 1);
+                }
+                Message::GcPause { start_ns, duration_ns } => {
+                    ensure!(
+                        began_ns < start_ns && start_ns + duration_ns < monotonic_ns(),
+                        "clock"
+                    );
+                    saw("gc", true);
+                }
+                Message::Dropped { messages } => bail!("{messages} messages were dropped"),
+                Message::Hello | Message::CodeUnloaded { .. } => {}
+            }
+        }
+    }
+    ensure_unharmed(program)
+}
+
+fn several_tracers(jdk: &Jdk) -> Result<()> {
+    let program = service(jdk)?.start()?;
+    let mut tracers = (0..4).map(|_| Events::of(program.pid())).collect::<Result<Vec<_>>>()?;
+    tracers.iter_mut().try_for_each(Events::wait_for_agent)?;
+    let refusal = Events::of(program.pid())?.wait_for_agent().err().context("a fifth got in")?;
+    ensure!(refusal.to_string().contains("four other"), "{refusal}");
+    ensure_unharmed(program)
+}
+
+fn repetition(jdk: &Jdk) -> Result<()> {
+    // One compiler and one collector thread, so that the JVM starts none of its own.
+    let flags = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:CICompilerCount=1", "-Xmx16m"];
+    let program = service(jdk)?.flags(flags).args(["metaspace", "pause=10"]).start()?;
+    let pid = program.pid();
+    let footprint_after = |attaches: usize| -> Result<[usize; 4]> {
+        for _ in 0..attaches {
+            Events::of(pid)?.wait_for_agent()?;
+            wait_until("the agent's thread to end", || Ok(!has_agent_thread(pid)?))?;
+        }
+        let mut metaspace_kb = None;
+        wait_until("the size of the Metaspace", || {
+            metaspace_kb =
+                thread_names(pid)?.iter().find_map(|it| it.strip_prefix("kB ")?.parse().ok());
+            Ok(metaspace_kb.is_some())
+        })?;
+        // Only sockets: the JVM opens files of its own now and then.
+        let targets =
+            fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().flat_map(|it| it.path().read_link());
+        let sockets =
+            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
+        let agent_maps =
+            fs::read_to_string(format!("/proc/{pid}/maps"))?.matches("libtrace4j").count();
+        Ok([thread_names(pid)?.len(), sockets, agent_maps, metaspace_kb.unwrap_or(0)])
+    };
+    let (before, after) = (footprint_after(10)?, footprint_after(200)?);
+    let figures =
+        format!("threads, sockets, mappings, kB of Metaspace: {before:?}, then {after:?}");
+    show_figures(&figures);
+    ensure!(before[..3] == after[..3] && after[3] < before[3] + 100, figures);
+    ensure_unharmed(program)
+}
+
+fn order(jdk: &Jdk) -> Result<()> {
+    let java = service(jdk)?.args(["life=1500"]);
+    let script = ["sh", "-c", r#"env -i "$@" >/dev/null 2>&1 </dev/null; exit 3"#, "sh"];
+    let words = script.into_iter().map(Into::into).chain(java.words().map(Into::into)).collect();
+    let bystander = service(jdk)?.start()?;
+    let (mut events, mut seen) = (Events::start(Targets::Command(words))?, Vec::new());
+    let status = loop {
+        seen.push(match events.next()? {
+            Event::Found(jvm) => format!("found {}", jvm.labels.main_class),
+            Event::Agent { .. } => "agent".into(),
+            Event::NoAgent { reason, .. } | Event::Skipped { reason, .. } => reason,
+            Event::Gone { .. } => "gone".into(),
+            Event::Finished { status } => break status,
+        });
+    };
+    seen.dedup_by(|a, b| a == b && a == "agent");
+    ensure!(seen == ["found Service", "agent", "gone"], "the events were {seen:?}");
+    ensure!(status.and_then(|status| status.code()) == Some(3), "it ended with {status:?}");
+    ensure_unharmed(bystander)
+}

@@ -1,0 +1,162 @@
+//! Every JVM of a host at once. The host is a pid namespace with only the test's own JVMs in it.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use libtest_mimic::Trial;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::Current;
+use serde_json::{Value, json};
+
+use super::{
+    PrivateTmp, Tracer, as_user, ensure_unharmed, ensure_within_budget, has_agent_thread,
+    named_pids, service, start,
+};
+use crate::support::{Jdk, Jdks, PidNamespace, Running, Suite, run, trace4j_path, wait_until};
+
+pub fn trials() -> Vec<Trial> {
+    let mut suite = Suite::new("host");
+    suite.per_jdk(Jdks::Newest, "list_and_selection", list_and_selection);
+    suite.per_jdk(Jdks::Newest, "fifty_short_lives", short_lives);
+    suite.per_jdk(Jdks::Newest, "twenty_busy_jvms", twenty_busy);
+    suite.per_jdk(Jdks::Newest, "two_thousand_threads", many_threads);
+    suite.per_jdk(Jdks::Newest, "a_stopped_jvm_holds_up_no_other", stopped);
+    suite.into_trials()
+}
+
+/// The usual soft limit, made the hard one too.
+const DESCRIPTOR_LIMIT: &str = "ulimit -n 1024";
+
+struct Host<'a> {
+    jdk: &'a Jdk,
+    namespace: PidNamespace,
+    tmp: PrivateTmp,
+}
+
+impl<'a> Host<'a> {
+    fn new(jdk: &'a Jdk) -> Result<Self> {
+        Ok(Self { jdk, namespace: PidNamespace::new()?, tmp: PrivateTmp::new()? })
+    }
+
+    fn start(&self, prefix: &str, arguments: &str) -> Result<Running> {
+        start(&mut self.namespace.command(self.tmp.service(self.jdk, "", prefix, arguments)?))
+    }
+
+    fn record_all(&self, options: &[&str]) -> Result<Tracer> {
+        Tracer::start(Some(&self.namespace), DESCRIPTOR_LIMIT, &[&["--all"], options].concat())
+    }
+
+    fn list(&self, options: &[&str]) -> Result<String> {
+        let mut list = self.namespace.command([trace4j_path()]);
+        Ok(run(list.arg("list").args(options))?.success()?.stdout)
+    }
+}
+
+fn list_and_selection(jdk: &Jdk) -> Result<()> {
+    let host = Host::new(jdk)?;
+    let mut shop =
+        host.start(&format!("{} env OTEL_SERVICE_NAME=shop\x1b", as_user(60_001)), "")?;
+    let mut closed = host.start("env JDK_JAVA_OPTIONS=-XX:+DisableAttachMechanism", "")?;
+    let mut excluded = host.start(&as_user(60_002), "")?;
+    let pids = [host.namespace.pid_inside(&mut shop)?, host.namespace.pid_inside(&mut closed)?];
+
+    let listing: Value =
+        serde_json::from_str(&host.list(&["--json", "--exclude-user", "60002"])?)?;
+    let fields =
+        |jvm: &Value| json!(["pid", "user", "service", "collector", "tracing"].map(|it| &jvm[it]));
+    let found: Vec<_> = listing["jvms"].as_array().into_iter().flatten().map(fields).collect();
+    let expected = [
+        json!([pids[0], "60001", "shop\x1b", "Serial", "agent"]),
+        json!([pids[1], "root", "Service", "Serial", "no-agent"]),
+    ];
+    ensure!(found == expected, "it lists {listing:#}");
+    let table = host.list(&[])?;
+    let is_whole = table.matches("Serial").count() == 3 && table.contains("DisableAttachMechanism");
+    ensure!(is_whole && !table.contains('\x1b'), "the table is:\n{table}");
+    ensure!(fs::read_dir(&host.tmp.0)?.count() == 2, "listing started an attach listener");
+
+    let mut tracer = host.record_all(&["--exclude-user", "60002"])?;
+    tracer.wait_for_names(2)?;
+    ensure!(!has_agent_thread(excluded.child_pid()?)?, "the excluded JVM has the agent");
+    let (trace, _) = tracer.stop()?;
+    ensure!(named_pids(&trace) == pids && trace.jvms.len() == 2, "it traced {:?}", trace.jvms);
+    [shop, excluded].into_iter().try_for_each(ensure_unharmed)
+}
+
+fn short_lives(jdk: &Jdk) -> Result<()> {
+    let host = Host::new(jdk)?;
+    let mut tracer = host.record_all(&[])?;
+    tracer.wait_for("the recording to begin", |_| true)?;
+    // Two at a time, so that each gets enough of a small machine to be sampled.
+    for _ in 0..25 {
+        let pair = [host.start("", "life=1000 pause=0")?, host.start("", "life=1000 pause=0")?];
+        pair.into_iter().try_for_each(ensure_unharmed)?;
+    }
+    let (trace, said) = tracer.stop()?;
+    let (found, named) = (trace.jvms.len(), named_pids(&trace).len());
+    ensure!((found, named) == (50, 50), "{found} were found and {named} have names:\n{said}");
+    host.tmp.ensure_tidy()
+}
+
+fn twenty_busy(jdk: &Jdk) -> Result<()> {
+    let host = Host::new(jdk)?;
+    // A small machine cannot start JVMs beside twenty that are busy, unless those give way.
+    let programs =
+        (0..20).map(|_| host.start("nice -n 10", "pause=0")).collect::<Result<Vec<_>>>()?;
+    let mut tracer = host.record_all(&[])?;
+    tracer.wait_for("timed calls in every JVM", |trace| {
+        let mut is_timed = vec![false; trace.jvms.len()];
+        let read = trace.for_each_call(|call| is_timed[call.jvm.index()] = true);
+        read.is_ok() && is_timed == [true; 20] && named_pids(trace).len() == 20
+    })?;
+    let (trace, said) = tracer.stop()?;
+    ensure!(!said.contains("agent") && !said.contains("open files"), "it said:\n{said}");
+    ensure_within_budget(&trace)?;
+    let spent_ns: u64 = trace.overheads.iter().map(|overhead| overhead.spent_ns()).sum();
+    let cpus = procfs::CpuInfo::current()?.num_cores() as u64;
+    let host_budget_ns = trace.recorded_ns() * cpus / 100;
+    ensure!(spent_ns <= host_budget_ns, "{spent_ns} ns were spent of the host's {host_budget_ns}");
+    programs.into_iter().try_for_each(ensure_unharmed)
+}
+
+fn many_threads(jdk: &Jdk) -> Result<()> {
+    let program = service(jdk)?.args(["threads=2000"]).start()?;
+    let pid = program.pid().to_string();
+    for options in [&["-p", &pid][..], &["-p", &pid, "--method", super::SERVE]] {
+        let mut tracer = Tracer::start(None, DESCRIPTOR_LIMIT, options)?;
+        tracer.wait_for("timed calls on named workers", |trace| {
+            let mut on_workers = 0;
+            let read = trace.for_each_call(|call| {
+                on_workers +=
+                    usize::from(trace.thread(call.invocation.thread).name.starts_with("worker "));
+            });
+            read.is_ok() && on_workers >= 3 && trace.recorded_ns() > 3_000_000_000
+        })?;
+        let (trace, said) = tracer.stop()?;
+        ensure!(!said.contains("open files"), "it said:\n{said}");
+        ensure_within_budget(&trace).map_err(|error| error.context(options.join(" ")))?;
+    }
+    ensure_unharmed(program)
+}
+
+fn stopped(jdk: &Jdk) -> Result<()> {
+    let host = Host::new(jdk)?;
+    let mut sleeper = host.start("", "")?;
+    let sleeper_pid = Pid::from_raw(sleeper.child_pid()? as i32);
+    kill(sleeper_pid, Signal::SIGSTOP)?;
+    let mut tracer = host.record_all(&[])?;
+    let mut other = host.start("", "")?;
+    let other_pid = other.child_pid()?;
+    wait_until("the other JVM's agent", || has_agent_thread(other_pid))?;
+    tracer.wait_for_names(1)?;
+    let (trace, _) = tracer.stop()?;
+    ensure!(trace.jvms.len() == 2, "it found {:?}", trace.jvms);
+    host.tmp.ensure_tidy()?;
+    // nsenter stops itself when its child does.
+    sleeper.signal_group(Signal::SIGCONT)?;
+    sleep(Duration::from_millis(100));
+    [sleeper, other].into_iter().try_for_each(ensure_unharmed)
+}
