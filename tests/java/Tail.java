@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.util.Random;
 
 /**
  * Calls {@code serve} for five seconds, logs every call, and ends. The argument is the pattern:
@@ -17,12 +18,16 @@ public final class Tail {
   private Tail() {}
 
   public static void main(String[] args) throws IOException {
+    Random random = new Random(1);
+    int slow = 0;
     long begin = System.nanoTime();
     for (long round = 0, elapsed = 0; elapsed < RUN_NS; round++) {
       boolean early = elapsed < RUN_NS / 2;
       switch (args[0]) {
         case "tail":
-          logged(round % 20 == 7 ? 20_000 : 1000);
+          // One in every twenty, but at no fixed place.
+          slow = round % 20 == 0 ? random.nextInt(20) : slow;
+          logged(round % 20 == slow ? 20_000 : 1000);
           break;
         case "faster":
           logged(early ? 2000 : 100);
@@ -46,6 +51,9 @@ public final class Tail {
   }
 
   static void serve(long durationNs) {
-    Driver.spin(durationNs);
+    long deadline = System.nanoTime() + durationNs;
+    while (System.nanoTime() < deadline) {
+      // Reading the clock is the work.
+    }
   }
 }

@@ -48,6 +48,9 @@ pub struct JvmEntry {
     pub serial: u32,
     /// Set by the loader when it can afford a window; the next fitting sample wakes it.
     pub wants_sample: u32,
+    /// An event with a fixed period can come at any rate, so the loader rations its samples.
+    pub event_samples_left: u32,
+    pub event_samples_skipped: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

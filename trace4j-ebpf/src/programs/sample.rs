@@ -14,6 +14,13 @@ use crate::{thread_name, trap};
 #[inline(always)]
 pub fn take(context: &PerfEventContext, kind: RecordKind) {
     let Some(jvm) = maps::jvm_of_pid(Task::current().pid()) else { return };
+    if kind == RecordKind::EVENT_SAMPLE {
+        let Some(left) = jvm.event_samples_left.checked_sub(1) else {
+            jvm.event_samples_skipped = jvm.event_samples_skipped.wrapping_add(1);
+            return;
+        };
+        jvm.event_samples_left = left;
+    }
     let Some(scratch) = maps::scratch(Owner::PerfEvent) else {
         aya_log_ebpf::error!(context, "the sampler has no scratch space");
         return;

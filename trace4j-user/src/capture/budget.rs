@@ -33,8 +33,12 @@ impl Account {
         Self { share, balance_ns: share * INITIAL_SAVINGS_NS, updated_ns: now_ns }
     }
 
+    pub fn earnings_ns(&self, interval_ns: u64) -> f64 {
+        self.share * interval_ns as f64
+    }
+
     pub fn balance_ns(&self, now_ns: u64) -> f64 {
-        let earned_ns = self.share * now_ns.saturating_sub(self.updated_ns) as f64;
+        let earned_ns = self.earnings_ns(now_ns.saturating_sub(self.updated_ns));
         (self.balance_ns + earned_ns).min(self.share * SAVINGS_NS)
     }
 

@@ -15,6 +15,7 @@ pub const COUNTERS_UNREAD: &str = "calls whose counters could not be read";
 pub const ARMING_FAILED: &str = "windows that could not be armed (no debug register or descriptor)";
 pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no room";
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
+pub const EVENTS_OVER_BUDGET: &str = "samples of the event left out to hold the budget";
 pub const AFTER_WINDOW: &str = "calls that were read too late for their window";
 
 type Count = fn(&Dropped) -> u32;

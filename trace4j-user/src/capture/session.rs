@@ -1,6 +1,7 @@
 //! The loader's event loop.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::attach::{Event, JvmProcess, Targets, Watcher};
 use crate::hotspot::{Hotspot, Memory};
 use crate::naming::Paths;
 use crate::naming::native::NativeSymbols;
-use crate::recording::{Header, Loss, Note, Progress, Record};
+use crate::recording::{Header, Loss, Note, Progress, Record, Writer};
 
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 
@@ -104,9 +105,8 @@ pub async fn run(
     let early_file = launches.then(|| output.open()).transpose()?;
     let mut watcher = Watcher::start(targets, !options.no_agent)?;
     host::take_precedence();
-    let file = early_file.map_or_else(|| output.open(), Ok)?;
-    let recorded = match Sink::new(file, header.clone()) {
-        Err(error) => output.closed(Err(error)).and_then(|()| bail!("cannot begin the recording")),
+    let recorded = match begin_file(output, early_file, &header).map(Sink::new) {
+        Err(error) => Err(error),
         Ok(sink) => {
             let shared = Shared {
                 options: options.clone(),
@@ -136,6 +136,15 @@ pub async fn run(
         Err(_) if launches => bail!("the recording is incomplete"),
         Err(error) => Err(error),
     }
+}
+
+/// An output that goes on after a failed write gets one more try.
+fn begin_file(output: &mut dyn Output, opened: Option<File>, header: &Header) -> Result<Writer> {
+    match Writer::new(opened.map_or_else(|| output.open(), Ok)?, header.clone()) {
+        Ok(writer) => return Ok(writer),
+        Err(error) => output.closed(Err(error))?,
+    }
+    Writer::new(output.open()?, header.clone()).context("cannot begin a file of the recording")
 }
 
 impl<'a> Session<'a> {
@@ -406,15 +415,14 @@ impl<'a> Session<'a> {
     }
 
     fn flush(&mut self) -> Result<Next> {
-        let mut written = match self.write_out(false).map(|()| self.output.flushed(&self.status)) {
+        let written = match self.write_out(false).map(|()| self.output.flushed(&self.status)) {
             Ok(Next::Rotate) => self.write_out(true),
             Ok(next) => return Ok(next),
             Err(error) => Err(error),
         };
         self.output.closed(written)?;
         let header = host::header_of_next_file(&self.shared.header)?;
-        written = self.shared.sink.next_file(self.output.open()?, header);
-        written.context("cannot begin the next file of the recording")?;
+        self.shared.sink.next_file(begin_file(self.output, None, &header)?);
         Ok(Next::Continue)
     }
 

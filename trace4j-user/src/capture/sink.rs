@@ -1,7 +1,6 @@
 //! Writes what was captured, defining each JVM, thread, method and frame in a file the first time
 //! that the file needs it. That is what makes each file of a rotation complete in itself.
 
-use std::fs::File;
 use std::io;
 use std::rc::Rc;
 
@@ -30,14 +29,13 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(file: File, header: Header) -> io::Result<Self> {
-        Ok(Self { writer: Writer::new(file, header)?, file: 0, samples: 0, invocations: 0 })
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, file: 0, samples: 0, invocations: 0 }
     }
 
-    pub fn next_file(&mut self, file: File, header: Header) -> io::Result<()> {
-        self.writer = Writer::new(file, header)?;
+    pub fn next_file(&mut self, writer: Writer) {
+        self.writer = writer;
         self.file += 1;
-        Ok(())
     }
 
     pub fn push(&mut self, record: Record) {

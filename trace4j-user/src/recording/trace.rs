@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::hash::Hash;
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,6 +18,8 @@ use super::weights::{Weights, WeightsBuilder};
 
 /// No path is deeper: the walker's limit, times the deepest inlining.
 const MAX_PATH_FRAMES: u16 = 32_768;
+
+const FILES_KEPT_OPEN: usize = 16;
 
 /// All ids are renumbered, so that equal methods and equal paths have equal ids across files. The
 /// times of later hosts are shifted onto the first one's clock.
@@ -70,6 +72,8 @@ pub struct Call<'a> {
 #[derive(Default)]
 struct Source {
     path: PathBuf,
+    /// Kept open for the oldest files, which a daemon may delete between the two passes.
+    file: Option<File>,
     length_bytes: u64,
     /// From its header to its last flush.
     recorded_ns: u64,
@@ -172,7 +176,12 @@ impl Trace {
                 Ok(())
             };
             let mut stream = || -> Result<(), FormatError> {
-                let file = File::open(&source.path)?.take(source.length_bytes);
+                let mut file = source
+                    .file
+                    .as_ref()
+                    .map_or_else(|| File::open(&source.path), File::try_clone)?;
+                file.rewind()?;
+                let file = file.take(source.length_bytes);
                 let mut chunks = Chunks::new(BufReader::new(file))?;
                 while chunks.next_chunk(&mut on_record)? {}
                 Ok(())
@@ -232,8 +241,10 @@ impl Trace {
     }
 
     fn read(&mut self, path: &Path, indexes: &mut Indexes) -> Result<()> {
-        let mut chunks = Chunks::new(BufReader::new(File::open(path)?))?;
-        let mut source = Source { path: path.into(), ..Source::default() };
+        let file = File::open(path)?;
+        let mut chunks = Chunks::new(BufReader::new(file.try_clone()?))?;
+        let file = Some(file).filter(|_| self.sources.len() < FILES_KEPT_OPEN);
+        let mut source = Source { path: path.into(), file, ..Source::default() };
         source.stacks.push(StackId::EMPTY);
         let mut ended = false;
         let fault = loop {

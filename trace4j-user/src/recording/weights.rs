@@ -183,10 +183,21 @@ impl Weights {
             return calls.iter().zip(sampled_shares(window, timely)).map(weight).collect();
         }
         let unwatched_ns = f64::from(self.unwatched_ns.get(ordinal).copied().unwrap_or(0.0));
-        let timed = calls.len() as f64;
+        let targets: Vec<_> = calls.iter().filter(|call| call.method == window.target).collect();
+        let timed = targets.len() as f64;
         let seen_per_timed = (timed + f64::from(window.untimed_calls)) / timed;
-        let weight = |calls_per_ns| seen_per_timed * (1.0 + unwatched_ns * calls_per_ns / timed);
-        call_rates(window).into_iter().map(weight).collect()
+        let mut rates = call_rates(window, &targets).into_iter();
+        // A callee follows the call that it is part of, and stands for as many.
+        let mut weight = 1.0;
+        let weigh = |call: &Invocation| {
+            if let Some(calls_per_ns) =
+                (call.method == window.target).then(|| rates.next()).flatten()
+            {
+                weight = seen_per_timed * (1.0 + unwatched_ns * calls_per_ns / timed);
+            }
+            weight
+        };
+        calls.iter().map(weigh).collect()
     }
 }
 
@@ -216,8 +227,7 @@ fn sampled_shares(window: &Window, follows_time: bool) -> Vec<f64> {
 /// A window that opens at a random moment waits `r` for its first call and then sees `k` gaps
 /// that add up to `s`. Averaged over that moment, `(k + 1) s / (r + s)²` is the true rate, for
 /// steady, random and bursty arrivals alike.
-fn call_rates(window: &Window) -> Vec<f64> {
-    let calls = &window.invocations;
+fn call_rates(window: &Window, calls: &[&Invocation]) -> Vec<f64> {
     let count = calls.len() as f64;
     let watched_ns = window.close_ns.saturating_sub(window.open_ns).saturating_sub(window.probe_ns);
     let floor_ns = RESOLUTION_NS as f64;

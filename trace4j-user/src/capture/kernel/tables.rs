@@ -92,7 +92,7 @@ impl Tables {
 
     pub fn add_jvm(&mut self, layout: JvmLayout, serial: u32) -> Option<u32> {
         let index = self.jvm_indices.take()?;
-        self.jvms.write(index, 0, JvmEntry { layout, serial, wants_sample: 0 });
+        self.jvms.write(index, 0, JvmEntry { layout, serial, ..JvmEntry::default() });
         Some(index)
     }
 
@@ -102,6 +102,12 @@ impl Tables {
 
     pub fn set_wants_sample(&self, jvm_index: u32, wants: bool) {
         self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample), u32::from(wants));
+    }
+
+    /// Returns how many have been skipped in all, for want of an allowance.
+    pub fn allow_event_samples(&self, jvm_index: u32, count: u32) -> u32 {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, event_samples_left), count);
+        self.jvms.read(jvm_index, offset_of!(JvmEntry, event_samples_skipped))
     }
 
     /// Returns the index of the entry; `None` if the thread's bucket is full or has it already.

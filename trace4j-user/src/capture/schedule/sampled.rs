@@ -13,7 +13,7 @@ use crate::naming::{Namer, Paths, PhysicalFrame};
 use crate::recording::{Flags, RESOLUTION_NS};
 
 /// What a sample in a callee counts for, against one in the method itself.
-const CALLEE_SAMPLE_WEIGHT: f32 = 0.15;
+const CALLEE_SAMPLE_WEIGHT: f32 = 0.25;
 
 /// Until a method has this many timed calls, it goes first.
 const CALLS_FOR_A_FIRST_LOOK: u32 = 32;
@@ -30,6 +30,9 @@ const MAX_EMPTY_STREAK: u32 = 4;
 /// By default one window in this many also times callees, if the calls are long enough to bear it.
 const NEST_EVERY: u32 = 5;
 const MIN_NESTING_CALL_NS: u64 = 100_000;
+
+/// Slower calls cost little of the budget to watch, so their windows are up to four times longer.
+const SLOW_CALL_NS: u64 = 250_000;
 
 const HALF_LIFE_NS: u64 = 30_000_000_000;
 
@@ -63,7 +66,7 @@ pub struct Sampled {
     interests: FxHashMap<u64, Interest>,
     /// By thread with an open window: its target, and the target's callers.
     lineages: FxHashMap<u32, Vec<u64>>,
-    length: u32,
+    length: Option<u32>,
     depth: Option<u8>,
     sample_period_ns: u64,
     samples: u32,
@@ -75,7 +78,7 @@ impl Sampled {
         Self {
             interests: FxHashMap::default(),
             lineages: FxHashMap::default(),
-            length: options.length.unwrap_or(DEFAULT_LENGTH),
+            length: options.length,
             depth: options.depth,
             sample_period_ns,
             samples: 0,
@@ -125,15 +128,10 @@ impl Sampled {
         interest.windows += 1.0;
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
         let code = namer.current_code(state.code, paths);
-        let aim = Aim {
-            jvm,
-            thread,
-            address,
-            method: &method,
-            state,
-            code: code.as_ref(),
-            length: self.length,
-        };
+        let length = self
+            .length
+            .unwrap_or(DEFAULT_LENGTH * (interest.mean_ns / SLOW_CALL_NS).clamp(1, 4) as u32);
+        let aim = Aim { jvm, thread, address, method: &method, state, code: code.as_ref(), length };
         let Some(mut plan) =
             plan_window(&aim, &frames[..=index], &frames[index + 1..], self.depth, interest)
         else {

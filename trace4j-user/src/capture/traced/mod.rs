@@ -47,6 +47,7 @@ pub struct Traced {
     sent_paths: SentPaths,
     ledger: Ledger,
     losses: Losses,
+    event_samples_skipped: u32,
     /// When it was last seen to run.
     active_ns: u64,
     refreshed_ns: u64,
@@ -89,6 +90,7 @@ impl Traced {
             closing: Vec::new(),
             sent_paths: SentPaths::default(),
             losses: Losses::default(),
+            event_samples_skipped: 0,
             active_ns: now_ns,
             refreshed_ns: 0,
             resume_ns: 0,
@@ -123,6 +125,7 @@ impl Traced {
         if now_ns >= self.refreshed_ns + self.refresh_interval_ns(now_ns) * 3 / 4 {
             self.refreshed_ns = now_ns;
             self.ledger.follow_cpu(now_ns);
+            self.ration_event_samples(shared, now_ns);
             self.refresh_threads(shared, now_ns);
             if let Scheduler::Named(named) = &mut self.scheduler {
                 self.namer.refresh();
@@ -141,6 +144,16 @@ impl Traced {
         self.write_closed_windows(shared, now_ns);
         let refresh_ns = self.refreshed_ns + self.refresh_interval_ns(now_ns);
         self.open_windows(shared, now_ns).map_or(refresh_ns, |due_ns| due_ns.min(refresh_ns))
+    }
+
+    /// They may spend half of what the JVM earns until the next refresh; windows need the rest.
+    fn ration_event_samples(&mut self, shared: &Shared, now_ns: u64) {
+        let earned_ns = self.ledger.account.earnings_ns(self.refresh_interval_ns(now_ns));
+        let sample_ns = 2.0 * shared.costs.typical.tick_ns as f64;
+        let allowed = (earned_ns / 2.0 / sample_ns).ceil() as u32;
+        let skipped = shared.kernel.tables.allow_event_samples(self.index, allowed);
+        let before = std::mem::replace(&mut self.event_samples_skipped, skipped);
+        self.losses.add(losses::EVENTS_OVER_BUDGET, skipped.wrapping_sub(before).into());
     }
 
     fn refresh_threads(&mut self, shared: &mut Shared, now_ns: u64) {
