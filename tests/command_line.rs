@@ -131,14 +131,19 @@ fn full_disk(jdk: &Jdk) -> Result<()> {
 }
 
 fn cut_file(jdk: &Jdk) -> Result<()> {
-    let recording = Recorder::attached(durations(jdk, Tier::C2, 200)?).seconds(3.0).record()?;
+    let mut session = Recorder::attached(durations(jdk, Tier::C2, 200)?).begin()?;
+    session.wait_for_calls("Durations.spin", 1, None)?;
+    let flushed_bytes = fs::metadata(session.path())?.len() as usize;
+    let flushed_calls = Trace::open(&[session.path()])?.invocation_count;
+    session.wait_for_trace(|trace| Ok(trace.invocation_count > flushed_calls))?;
+    let recording = session.finish()?;
     let whole = recording.calls()?.len();
     let bytes = fs::read(&recording.path)?;
-    fs::write(&recording.path, &bytes[..bytes.len() * 4 / 5])?;
+    fs::write(&recording.path, &bytes[..flushed_bytes + 20])?;
     let report = run(trace4j().arg("report").arg(&recording.path))?.success()?;
     ensure!(report.stderr.contains("cut off"), "no warning in {:?}", report.stderr);
     let left = recording.calls()?.len();
-    ensure!(0 < left && left < whole, "{left} of {whole} calls are left in four fifths of it");
+    ensure!(0 < left && left < whole, "{left} of {whole} calls are left");
     Ok(())
 }
 

@@ -94,9 +94,12 @@ fn recursion(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
         |frames: &[&str]| frames.iter().filter(|name| **name == "Depths.descend").count();
 
     let calls = recording.calls_of("Depths.bottom", 20)?;
-    let shapes: Vec<_> = (calls.iter().map(|call| call.callers()))
-        .map(|callers| (callers.first().copied().unwrap_or_default(), descents(&callers)))
-        .collect();
+    let mut shapes = Vec::new();
+    for call in &calls {
+        let callers = call.callers();
+        let root = callers.first().copied().unwrap_or_default();
+        shapes.push((if call.stack_truncated { "[truncated]" } else { root }, descents(&callers)));
+    }
     ensure_mostly("calls", &shapes, 1.0, |(root, descents)| is_right(root, *descents))?;
 
     let trace = recording.trace()?;

@@ -41,6 +41,7 @@ pub struct Call {
     pub exit: Exit,
     pub stack: Vec<Caller>,
     pub stack_inferred: bool,
+    pub stack_truncated: bool,
     pub flags: Vec<String>,
     pub gc_pause_ns: u64,
 }
