@@ -11,7 +11,7 @@ use crate::jdk::{self, Jdk};
 use crate::{cargo, host};
 
 /// For one guest, from boot to power-off.
-const TIME_LIMIT: &str = "20m";
+const TIME_LIMIT: &str = "12m";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,9 +38,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let verdict = folder.join("verdict");
         sh.remove_path(&verdict)?;
         // Emulation works on every host, and unlike nested KVM it always has debug registers.
-        let machine = "-accel tcg -cpu max -smp 2 -m 3G -nic none -nodefaults -display none";
+        let machine = "-accel tcg -cpu max -m 3G -nic none -nodefaults -display none";
         cmd!(sh, "timeout --foreground {TIME_LIMIT} {qemu} -kernel {image} -initrd {initramfs}")
             .args(machine.split(' '))
+            // The guest's clock counts its instructions, so a busy host cannot fail a test. That
+            // takes one CPU; with two, QEMU 7 also crashes kernels that patch their own code.
+            .args(["-icount", "shift=1,sleep=off"])
             .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic", "-no-reboot"])
             .args(["-serial", "stdio", "-serial", &format!("file:{}", verdict.display())])
             .ignore_status()
