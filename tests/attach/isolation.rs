@@ -108,7 +108,9 @@ fn sudo_user() -> Result<()> {
     let tmp = PrivateTmp::new()?;
     // The user can write to the first folder, and only root to the second.
     for path in [tmp.0.path().join("out.t4j"), tmp.0.path().join("jdk/out.t4j")] {
-        let probe = ["sh", "-c", "nice; ulimit -n; grep -E 'SigIgn|SigBlk' /proc/self/status"];
+        // The signals above 28 are left out, because glibc keeps some of them for itself.
+        let script = "nice; ulimit -n; grep -E 'SigIgn|SigBlk' /proc/self/status | cut -c-8,18-";
+        let probe = ["sh", "-c", script];
         let mut record = trace4j();
         record.envs([("SUDO_UID", "60001"), ("SUDO_GID", "60002")]).current_dir("/");
         let traced =

@@ -76,7 +76,7 @@ impl Context {
     fn wait_for_start(&self, waiter: &Waiter) -> anyhow::Result<JvmProcess> {
         let began = Instant::now();
         loop {
-            if let Some(jvm) = JvmProcess::read(waiter.process)? {
+            if let Some(jvm) = JvmProcess::read(waiter.process, began.elapsed())? {
                 return Ok(jvm);
             }
             let is_overdue = self.selector.is_none() && began.elapsed() > START_PATIENCE;
@@ -104,6 +104,7 @@ impl Context {
     fn relay(&self, mut socket: UnixStream, waiter: &Waiter) -> anyhow::Result<()> {
         socket.set_nonblocking(true)?;
         let (mut pending, mut allowance) = (Vec::new(), Allowance::new(Instant::now()));
+        let mut has_spoken = false;
         loop {
             waiter.until_readable_or_end(socket.as_fd());
             if waiter.ends_within(Duration::ZERO) {
@@ -115,11 +116,13 @@ impl Context {
             let new_bytes = pending.len() - old_bytes;
             let messages = take_messages(&mut pending).context("its agent sent nonsense")?;
             if !messages.is_empty() {
+                has_spoken = true;
                 self.send(Event::Agent { pid: waiter.process.pid, messages });
             }
             match read {
                 // An exiting JVM closes the socket some time before it is gone.
                 Ok(0) if waiter.ends_within(Duration::from_secs(2)) => return Ok(()),
+                Ok(0) if !has_spoken => bail!("it did not let the agent's thread attach"),
                 Ok(0) => bail!("its agent has stopped, as it does when trace4j is held up for 5 s"),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => bail!(error),
                 _ => waiter.ends_within(allowance.spend(new_bytes, Instant::now())),

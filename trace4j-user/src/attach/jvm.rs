@@ -13,8 +13,8 @@ use super::user::Identity;
 use crate::hotspot::{Memory, Unsupported, VmStructs};
 use crate::recording;
 
-/// Early updates of JDK 8 do not name their threads, so age has to show that they have started.
-const STARTED_BY: Duration = Duration::from_secs(3);
+/// Early updates of JDK 8 do not name their threads, so time has to show that they have started.
+const STARTED_BY: Duration = Duration::from_secs(2);
 
 /// A HotSpot JVM that is initialised far enough to be read.
 pub struct JvmProcess {
@@ -54,9 +54,9 @@ pub fn explain_access(error: io::Error) -> anyhow::Error {
 }
 
 impl JvmProcess {
-    /// `None` while the JVM is starting.
-    pub(super) fn read(process: &Process) -> anyhow::Result<Option<Self>> {
-        let is_running = process.has_thread("VM Thread") || process.age() > Some(STARTED_BY);
+    /// `None` while the JVM is starting. `loaded_for` is how long it has had libjvm mapped.
+    pub(super) fn read(process: &Process, loaded_for: Duration) -> anyhow::Result<Option<Self>> {
+        let is_running = loaded_for > STARTED_BY || process.has_thread("VM Thread");
         let base = libjvm_base(&process.maps().map_err(explain_access)?)?;
         let Some(base) = base.filter(|_| is_running) else { return Ok(None) };
         let memory = Memory::open(process.pid).map_err(explain_access)?;

@@ -14,9 +14,8 @@ use anyhow::{Context, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
-use nix::sys::stat::{Mode, fstat, fstatat};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use super::jvm::JvmProcess;
 use super::labels::jdk_version;
@@ -54,10 +53,14 @@ impl<'a> Listener<'a> {
             (format!(".java_pid{ns_pid}"), format!(".attach_pid{ns_pid}"));
         let listener = Self { jvm, process, directory, socket_name, trigger_name };
         if listener.socket_file().is_none() {
-            ensure!(
-                !fstatvfs(&listener.directory)?.flags().contains(FsFlags::ST_RDONLY),
-                "its /tmp is read-only, so it cannot open its attach socket"
-            );
+            let (wanted, flags) = (AccessFlags::W_OK, AtFlags::AT_EACCESS);
+            let access =
+                jvm.identity.act(|| Ok(faccessat(&listener.directory, ".", wanted, flags)));
+            match access.context("cannot act as its user")? {
+                Ok(()) => {}
+                Err(Errno::EROFS) => bail!("its /tmp is read-only, so it has no attach socket"),
+                Err(_) => bail!("it may not write to its /tmp, so it has no attach socket"),
+            }
             if !jvm.flags.listens_from_start {
                 listener.check_launcher()?;
             }
@@ -139,8 +142,9 @@ impl<'a> Listener<'a> {
         self.check_launcher()?;
         let trigger = waiter.finish(PATIENCE, || Trigger::try_lock(self))?;
         let mut trigger = trigger.context("another tool is attaching to it")?;
-        // Whoever made the trigger may have sent the signal too, and a second would be one too many.
-        let patience = if trigger.is_inherited { OTHERS_PATIENCE } else { STEP };
+        // Whoever made a trigger may have sent the signal too, and a second would be one too many.
+        let is_contested = trigger.is_inherited || self.trigger_in_cwd(&trigger)?.is_some();
+        let patience = if is_contested { OTHERS_PATIENCE } else { STEP };
         trigger.is_awaited = trigger.is_inherited;
         let mut stream = waiter.finish(patience, || self.try_connect());
         if let Ok(None) = stream {
@@ -156,6 +160,14 @@ impl<'a> Listener<'a> {
         stream?.context("it did not open its attach socket")
     }
 
+    /// `jcmd` puts its trigger there. The JVM looks there first, and if it finds one, only there.
+    /// Ours is there too when the working directory is `/tmp`.
+    fn trigger_in_cwd(&self, ours: &Trigger) -> io::Result<Option<FileStat>> {
+        let (cwd, ours) = (self.process.open_entry("cwd", OFlag::O_PATH)?, fstat(&ours.file)?);
+        let found = fstatat(cwd, &*self.trigger_name, AtFlags::AT_SYMLINK_NOFOLLOW).ok();
+        Ok(found.filter(|found| (found.st_dev, found.st_ino) != (ours.st_dev, ours.st_ino)))
+    }
+
     fn check_signal_is_safe(&self, trigger: &Trigger) -> anyhow::Result<()> {
         let status = self.process.status()?;
         let is_handled = status.has_sigquit("SigCgt") && !status.has_sigquit("SigIgn");
@@ -166,9 +178,7 @@ impl<'a> Listener<'a> {
         let is_owner = |uid| uid == self.jvm.identity.uid;
         let name = &*self.trigger_name;
         ensure!(is_owner(trigger.file.metadata()?.uid()), "its /tmp/{name} is another user's");
-        // The JVM looks in its working directory first, and if it finds the file there, only there.
-        let cwd = self.process.open_entry("cwd", OFlag::O_PATH)?;
-        if let Ok(other) = fstatat(cwd, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+        if let Some(other) = self.trigger_in_cwd(trigger)? {
             let is_file = other.st_mode & libc::S_IFMT == libc::S_IFREG;
             ensure!(
                 is_file && is_owner(other.st_uid),

@@ -3,7 +3,9 @@
 //! A JVM creates threads after it has mapped libjvm, and the kernel says which id it gave out last.
 //! So only processes with new threads are looked at, and an idle host costs one read a period.
 
+use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -16,13 +18,13 @@ use super::launch::Family;
 use super::process::{Process, Status};
 use super::waiter::any_ready;
 
-const HOST_PERIOD: Duration = Duration::from_millis(50);
+const HOST_PERIOD: Duration = Duration::from_millis(100);
 
 /// A command's JVMs may be short-lived, and are what the user came for.
 const COMMAND_PERIOD: Duration = Duration::from_millis(10);
 
 /// For hosts that hide the last id, as LXCFS does.
-const FULL_SCAN_PERIOD: Duration = Duration::from_secs(60);
+const FULL_SCAN_PERIOD: Duration = Duration::from_secs(30);
 
 /// With more new ids than this, listing the processes is quicker.
 const MAX_NEW_IDS: u32 = 1000;
@@ -35,9 +37,10 @@ pub fn all_pids() -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-fn last_id() -> u32 {
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    load.split_whitespace().last().and_then(|id| id.parse().ok()).unwrap_or(0)
+fn last_id(loadavg: &File) -> Option<u32> {
+    let mut line = [0; 128];
+    let length = loadavg.read_at(&mut line, 0).ok()?;
+    str::from_utf8(&line[..length]).ok()?.split_whitespace().last()?.parse().ok()
 }
 
 /// The process of a thread, if it has several. A JVM's child has one until it runs its program.
@@ -63,10 +66,11 @@ struct Candidate {
 /// Starts a follower for every JVM, or every one of `family`, until the tracer detaches.
 pub fn run(context: &Arc<Context>, family: Option<Family>) {
     let period = if family.is_some() { COMMAND_PERIOD } else { HOST_PERIOD };
+    let loadavg = File::open("/proc/loadavg").ok();
     let mut candidates = FxHashMap::<u32, Candidate>::default();
     let (mut seen_id, mut next_full_scan) = (0, Instant::now());
     loop {
-        let (newest_id, now) = (last_id(), Instant::now());
+        let (newest_id, now) = (loadavg.as_ref().and_then(last_id).unwrap_or(0), Instant::now());
         let ids = if now >= next_full_scan || newest_id.wrapping_sub(seen_id) > MAX_NEW_IDS {
             next_full_scan = now + FULL_SCAN_PERIOD;
             all_pids()

@@ -48,7 +48,8 @@ pub fn survey(selector: &Selector) -> anyhow::Result<Vec<Sighting>> {
 }
 
 fn sight(process: &Process, selector: &Selector) -> Option<Sighting> {
-    let (labels, access) = match JvmProcess::read(process)
+    let age = process.age()?;
+    let (labels, access) = match JvmProcess::read(process, age)
         .and_then(|it| it.context("it is still starting"))
     {
         Ok(jvm) if !selector.chooses(&jvm.labels, jvm.identity.uid, &jvm.cgroup) => return None,
