@@ -46,8 +46,9 @@ pub struct JvmEntry {
     pub layout: JvmLayout,
     /// Never reused, unlike the entry and the pid.
     pub serial: u32,
-    /// Set by the loader when it can afford a window; the next fitting sample wakes it.
-    pub wants_sample: u32,
+    pub unused: u32,
+    /// From when the loader can afford a window: the next fitting sample wakes it.
+    pub wants_sample_ns: u64,
     /// An event with a fixed period can come at any rate, so the loader rations its samples.
     pub event_samples_left: u32,
     pub event_samples_skipped: u32,

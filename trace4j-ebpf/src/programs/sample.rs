@@ -57,7 +57,7 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
     let mut opens_window = false;
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         let is_event = scratch.head.kind == RecordKind::EVENT_SAMPLE;
-        opens_window = jvm.wants_sample != 0
+        opens_window = scratch.head.time_ns >= jvm.wants_sample_ns
             && thread.window == 0
             && is_event == (setting!(event_opens_windows) != 0);
         // Outside Java code the collector may be moving the name.
@@ -66,7 +66,7 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
         }
     }
     if opens_window {
-        jvm.wants_sample = 0;
+        jvm.wants_sample_ns = u64::MAX;
     }
     let head = &mut scratch.walker.stack.head;
     head.head = scratch.head;

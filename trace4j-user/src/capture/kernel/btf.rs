@@ -7,9 +7,10 @@ use trace4j_ebpf::tables::KernelOffsets;
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub(super) fn kernel_offsets() -> Result<KernelOffsets> {
-    let btf = Btf::from_file(KERNEL_BTF).with_context(|| {
+    let btf = std::fs::read(KERNEL_BTF).with_context(|| {
         format!("cannot read {KERNEL_BTF}: the kernel must be built with CONFIG_DEBUG_INFO_BTF")
     })?;
+    let btf = Btf::from_bytes(&btf).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
     let find = |structure: &str, member: &str| {
         let types = btf.resolve_types_by_name(structure).unwrap_or_default();
         let offset = types.iter().find_map(|found| member_offset(&btf, found, member));

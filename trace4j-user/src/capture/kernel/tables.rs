@@ -100,8 +100,8 @@ impl Tables {
         self.jvm_indices.free.push_back(index);
     }
 
-    pub fn set_wants_sample(&self, jvm_index: u32, wants: bool) {
-        self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample), u32::from(wants));
+    pub fn want_sample_from(&self, jvm_index: u32, time_ns: u64) {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample_ns), time_ns);
     }
 
     /// Returns how many have been skipped in all, for want of an allowance.

@@ -27,6 +27,11 @@ const MAX_CPU_NS: u64 = 400_000_000;
 const FIRST_REST_NS: u64 = 300_000_000;
 const MAX_EMPTY_STREAK: u32 = 4;
 
+/// A thread has one window at a time, so one that waits in vain keeps all others out. Methods whose
+/// last window stayed empty may together wait for only this share of the samples.
+const WAITING_SHARE: f32 = 0.1;
+const MAX_WAITING_SAMPLES: f32 = 50.0;
+
 /// By default one window in this many also times callees, if the calls are long enough to bear it.
 const NEST_EVERY: u32 = 5;
 const MIN_NESTING_CALL_NS: u64 = 100_000;
@@ -52,6 +57,12 @@ struct Interest {
 }
 
 impl Interest {
+    /// How many samples of its thread a window waits for a first call.
+    fn patience(&self, sample_period_ns: u64) -> u32 {
+        let patience_ns = (PATIENCE_NS * 3u64.pow(self.empty_streak)).max(3 * self.mean_ns);
+        samples_in(patience_ns.min(MAX_CPU_NS), sample_period_ns)
+    }
+
     fn score(&self) -> f32 {
         let factor = match self.calls {
             ..CALLS_FOR_A_FIRST_LOOK => 4.0,
@@ -62,6 +73,10 @@ impl Interest {
     }
 }
 
+fn samples_in(cpu_ns: u64, sample_period_ns: u64) -> u32 {
+    cpu_ns.div_ceil(sample_period_ns).max(2) as u32
+}
+
 pub struct Sampled {
     interests: FxHashMap<u64, Interest>,
     /// By thread with an open window: its target, and the target's callers.
@@ -70,6 +85,7 @@ pub struct Sampled {
     depth: Option<u8>,
     sample_period_ns: u64,
     samples: u32,
+    waiting_samples: f32,
     halved_ns: u64,
 }
 
@@ -82,12 +98,14 @@ impl Sampled {
             depth: options.depth,
             sample_period_ns,
             samples: 0,
+            waiting_samples: 0.0,
             halved_ns: now_ns,
         }
     }
 
     pub fn note_sample(&mut self, frames: &[PhysicalFrame], now_ns: u64) {
         self.samples = self.samples.wrapping_add(1);
+        self.waiting_samples = (self.waiting_samples + WAITING_SHARE).min(MAX_WAITING_SAMPLES);
         for (index, frame) in frames.iter().enumerate() {
             let interest = self.interests.entry(frame.method).or_default();
             if std::mem::replace(&mut interest.last_sample, self.samples) != self.samples {
@@ -118,8 +136,13 @@ impl Sampled {
                 self.interests.get(&frame.method).filter(|known| known.rest_until_ns <= now_ns)?;
             // A frame with too few below it cannot show the levels that were asked for.
             let shallow = if index + 1 < levels { 0.01 } else { 1.0 };
+            let patience = interest.patience(self.sample_period_ns) as f32;
+            let may_wait = interest.empty_streak == 0 || patience <= self.waiting_samples;
             // The jitter also picks at random among the frames of a recursion.
-            Some((interest.score() * shallow * (1.0 + fastrand::f32() / 4.0), index))
+            let score = interest.score() * shallow * (1.0 + fastrand::f32() / 4.0);
+            // Without leave to wait, it is only worth trying for the time that it takes itself.
+            (may_wait || index == 0)
+                .then_some((if may_wait { score } else { score / 100.0 }, index))
         };
         let (_, index) =
             frames.iter().enumerate().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -138,10 +161,8 @@ impl Sampled {
             rest(interest, now_ns);
             return None;
         };
-        let patience_ns = (PATIENCE_NS * 3u64.pow(interest.empty_streak)).max(3 * interest.mean_ns);
-        let ticks = |cpu_ns: u64| cpu_ns.div_ceil(self.sample_period_ns).max(2) as u32;
-        plan.kernel.idle_ticks = ticks(patience_ns.min(MAX_CPU_NS));
-        plan.kernel.max_ticks = ticks(MAX_CPU_NS);
+        plan.kernel.idle_ticks = interest.patience(self.sample_period_ns);
+        plan.kernel.max_ticks = samples_in(MAX_CPU_NS, self.sample_period_ns);
         self.lineages.insert(tid, frames[index..].iter().map(|frame| frame.method).collect());
         Some(plan)
     }
@@ -154,6 +175,10 @@ impl Sampled {
             let fruitful = catch.calls > 0 && catch.other_calls > 0;
             interest.fruitless_nestings =
                 if fruitful { 0 } else { (interest.fruitless_nestings + 1).min(8) };
+        }
+        if catch.calls == 0 && interest.empty_streak > 0 {
+            self.waiting_samples =
+                (self.waiting_samples - catch.status.totals.ticks as f32).max(0.0);
         }
         if catch.calls > 0 {
             interest.calls = interest.calls.saturating_add(catch.calls);

@@ -204,8 +204,8 @@ impl Traced {
             self.ledger.wait_ns(&shared.host, now_ns).max(self.resume_ns.saturating_sub(now_ns));
         match &self.scheduler {
             Scheduler::Sampled(_) => {
-                shared.kernel.tables.set_wants_sample(self.index, wait_ns == 0);
-                (wait_ns != 0).then_some(now_ns + wait_ns)
+                shared.kernel.tables.want_sample_from(self.index, now_ns + wait_ns);
+                None
             }
             Scheduler::Named(named) if named.has_targets() && self.resume_ns <= now_ns => {
                 self.open_named_windows(shared, now_ns)
