@@ -10,6 +10,7 @@ mod switch;
 mod thread_name;
 mod trap;
 
+use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use trace4j_ebpf::records::RecordKind;
@@ -27,9 +28,11 @@ pub fn on_event(context: PerfEventContext) -> u32 {
 }
 
 /// Returns 1 whatever happens: from Linux 6.10 on, only that spends the breakpoint's limit.
-#[perf_event]
-pub fn on_trap(context: PerfEventContext) -> u32 {
-    trap::take(&context);
+/// `#[perf_event]` would turn that into 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+pub fn on_trap(context: *mut bpf_perf_event_data) -> u32 {
+    trap::take(&PerfEventContext::new(context));
     1
 }
 

@@ -20,6 +20,8 @@ const MIN_ECHOES: usize = 3;
 /// Visiting a CPU disturbs what runs there.
 const MIN_VISIT_INTERVAL_NS: u64 = 250_000_000;
 
+/// The first half warms the caches, and the echoes of the second are kept.
+const OWN_TRAPS: u32 = 2 * MAX_ECHOES as u32;
 const TICKS_TO_TIME: usize = 21;
 
 #[derive(Clone, Copy, Debug)]
@@ -57,16 +59,26 @@ extern "C" fn two_instructions() {
 
 impl Kernel {
     pub fn calibrate(&mut self) -> Result<ProbeCosts> {
-        // The first round warms the caches.
-        self.time_own_trap()?;
+        // A JVM's safety rests on this, and distributions change their kernels, so try it.
+        let calls = 4 * OWN_TRAPS;
+        let hits = self.trap_own_thread(calls)?.hits[0];
+        ensure!(
+            hits < calls,
+            "this kernel does not disarm a breakpoint at its limit, so tracing is not safe"
+        );
         let trap_ns = self.time_own_trap()?;
         Ok(ProbeCosts { trap_ns, tick_ns: self.time_own_tick(trap_ns)? })
     }
 
-    /// Traps twice in a row on the loader's own thread.
     fn time_own_trap(&mut self) -> Result<u64> {
+        echo_ns(&self.trap_own_thread(OWN_TRAPS - 1)?)
+            .context("hardware breakpoints do not fire here: the hypervisor may not offer them")
+    }
+
+    /// Each call traps twice in a row, up to the limit.
+    fn trap_own_thread(&mut self, calls: u32) -> Result<Status> {
         let address = two_instructions as extern "C" fn() as usize as u64;
-        let limit = 2 * MAX_ECHOES as u32;
+        let limit = OWN_TRAPS;
         let mut plan = Plan::default();
         plan.watches[0] = Watch { address, role: Role::RETURN, limit };
         plan.watches[1] = Watch { address: address + 1, role: Role::ECHO_AFTER, limit };
@@ -78,13 +90,12 @@ impl Kernel {
             let armed = self
                 .arm(tid, &plan.watches[..2])
                 .context("the kernel refuses hardware breakpoints");
-            (1..limit).for_each(|_| std::hint::black_box(two_instructions as extern "C" fn())());
+            (0..calls).for_each(|_| std::hint::black_box(two_instructions as extern "C" fn())());
             let status = self.tables.remove_window(thread, window).status;
             armed.map(|_| status)
         });
         self.tables.remove_thread(thread);
-        echo_ns(&status?)
-            .context("hardware breakpoints do not fire here: the hypervisor may not offer them")
+        status
     }
 
     /// Samples the loader's own thread quickly, and finds the gaps that this tears in its clock.
