@@ -22,6 +22,7 @@ const FIXED_FRAME_BELOW_FP: u64 = 64;
 /// Bytes from an entry frame's fp down to its `JavaCallWrapper`.
 const CALL_WRAPPER_BELOW_FP: u64 = 48;
 
+const MAX_PUSHED_WORDS: u32 = 6;
 const MAX_BYTECODES: u64 = 1 << 16;
 
 /// Whose stack it is.
@@ -55,6 +56,8 @@ pub struct Walker {
     pc_slot: u64,
     /// The live bytecode pointer, if that frame is the innermost.
     live_bcp: u64,
+    /// Nonzero if that frame was found as the caller of a leaf.
+    called_leaf: u64,
     /// The stub that the thread is in, while its caller is looked for.
     stub: Span,
     words: [u64; 10],
@@ -103,6 +106,7 @@ impl Walker {
         self.stack.head.end = WalkEnd::WALKING;
         self.hash = 0;
         self.live_bcp = 0;
+        self.called_leaf = 0;
         self.pc_slot = 0;
         (self.pc, self.sp, self.fp) = (self.registers.pc, self.registers.sp, self.registers.rbp);
     }
@@ -175,6 +179,7 @@ impl Walker {
     #[inline(always)]
     fn step_over_interpreted(&mut self, machine: impl Machine, jvm: &JvmLayout) {
         let fp = self.fp;
+        self.called_leaf = 0;
         if fp < self.sp || !self.thread.stack.contains(fp) {
             return self.stop(WalkEnd::BROKEN);
         }
@@ -228,6 +233,9 @@ impl Walker {
         }
         self.set_check(self.pc_slot, pc);
         self.pop_frame(machine, frame_bytes);
+        if core::mem::take(&mut self.called_leaf) != 0 {
+            self.skip_pushed_words(machine, jvm);
+        }
         if self.blob.kind == BlobKind::METHOD {
             self.push_compiled(jvm, FrameKind::COMPILED, pc);
         } else {
@@ -244,6 +252,18 @@ impl Walker {
         let bytes = &mut bytemuck::bytes_of_mut(&mut self.words)[..14];
         machine.read(self.sp.wrapping_sub(16), bytes);
         (self.fp, self.pc) = (self.words[0], self.words[1]);
+    }
+
+    /// Compiled code pushes a few words around some instructions, and as arguments for stubs.
+    #[inline(always)]
+    fn skip_pushed_words(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        machine.repeat(MAX_PUSHED_WORDS, |_| {
+            let found = jvm.code_cache.contains(self.pc);
+            if !found {
+                self.pop_frame(machine, 8);
+            }
+            !found
+        });
     }
 
     /// Does what `ret` would do with the stack pointer at `slot`.

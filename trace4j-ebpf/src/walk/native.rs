@@ -64,6 +64,7 @@ impl Walker {
     /// there, else as the nearest return address on the stack that follows such a call.
     #[inline(never)]
     pub(super) fn return_from_leaf(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        self.called_leaf = 1;
         self.return_through(machine, self.registers.sp);
         // Only at these is the top of the stack a return address, and not one left from before.
         let frameless = matches!(machine.code_at(self.registers.pc), [0x55 | 0xC3, ..]);

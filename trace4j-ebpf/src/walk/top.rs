@@ -18,9 +18,6 @@ enum Built {
     Whole,
 }
 
-/// Compiled code pushes a few words around some calls and instructions.
-const MAX_EXTRA_WORDS: u32 = 6;
-
 /// More than the arguments of any method, as the interpreter lays them out.
 const MAX_ARGUMENT_BYTES: u64 = 4096;
 
@@ -58,13 +55,7 @@ impl Walker {
             Built::Room => self.return_through(machine, at(self.sp, frame_bytes).wrapping_sub(8)),
             Built::Whole => {
                 self.pop_frame(machine, frame_bytes);
-                machine.repeat(MAX_EXTRA_WORDS, |_| {
-                    let found = jvm.code_cache.contains(self.pc);
-                    if !found {
-                        self.pop_frame(machine, 8);
-                    }
-                    !found
-                });
+                self.skip_pushed_words(machine, jvm);
             }
         }
         self.push_compiled(jvm, FrameKind::COMPILED_TOP, self.registers.pc);

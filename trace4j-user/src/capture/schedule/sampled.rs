@@ -39,6 +39,9 @@ const MIN_NESTING_CALL_NS: u64 = 100_000;
 /// Slower calls cost little of the budget to watch, so their windows are up to four times longer.
 const SLOW_CALL_NS: u64 = 250_000;
 
+/// Keeping a thread's registers for this long counts as a further window.
+const OCCUPANCY_PER_WINDOW_NS: u64 = 60_000_000;
+
 const HALF_LIFE_NS: u64 = 30_000_000_000;
 
 #[derive(Default)]
@@ -171,6 +174,8 @@ impl Sampled {
         let lineage = self.lineages.remove(&tid).unwrap_or_default();
         let Some(interest) = self.interests.get_mut(&plan.kernel.method) else { return };
         interest.does_io |= catch.slowed_io;
+        let occupied_ns = catch.status.totals.ticks * self.sample_period_ns;
+        interest.windows += (occupied_ns / OCCUPANCY_PER_WINDOW_NS) as f32;
         if plan.has(Role::INNER_SLOT) {
             let fruitful = catch.calls > 0 && catch.other_calls > 0;
             interest.fruitless_nestings =
