@@ -58,8 +58,10 @@ pub struct Walker {
     live_bcp: u64,
     /// Nonzero if that frame was found as the caller of a leaf.
     called_leaf: u64,
-    /// The stub that the thread is in, while its caller is looked for.
+    /// While the caller of a leaf is looked for: the leaf's stub if it is one, and its frame.
     stub: Span,
+    leaf_sp: u64,
+    leaf_fp: u64,
     words: [u64; 10],
     /// Of the frames so far.
     pub hash: u64,

@@ -1,6 +1,7 @@
 //! From a thread in the VM, a library or a stub to its innermost Java frame.
 
 use super::Walker;
+use crate::blob::BlobKind;
 use crate::layout::{JvmLayout, Span};
 use crate::machine::{Machine, at, direct_call_target};
 use crate::records::{FrameKind, WalkEnd};
@@ -16,7 +17,7 @@ impl Walker {
     #[inline(never)]
     pub(super) fn start_in_library(&mut self, machine: impl Machine, jvm: &JvmLayout) {
         self.push_library_frames(machine, jvm);
-        (self.sp, self.fp) = (self.registers.sp, self.registers.rbp);
+        (self.pc, self.sp, self.fp) = (self.registers.pc, self.registers.sp, self.registers.rbp);
         let thread = self.thread.address;
         if thread == 0 {
             return self.stop(WalkEnd::NOT_JAVA);
@@ -25,12 +26,33 @@ impl Walker {
             return;
         }
         // Leaf calls into the VM, such as System.nanoTime, set no anchor.
-        if machine.value::<u32>(at(thread, jvm.thread.state)) == jvm.thread.in_java_state {
-            self.stub = Span::default();
-            self.return_from_leaf(machine, jvm);
-        } else {
-            self.stop(WalkEnd::NOT_JAVA);
+        if !self.is_in_java(machine, jvm) {
+            return self.stop(WalkEnd::NOT_JAVA);
         }
+        self.stub = Span::default();
+        self.return_from_leaf(machine, jvm);
+        // Barriers are stubs that call the VM in turn.
+        self.blob.find(machine, jvm, self.pc);
+        if self.is_walking()
+            && self.blob.kind == BlobKind::STUB
+            && !jvm.interpreter.contains(self.pc)
+        {
+            self.return_from_stub(machine, jvm);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_java(&self, machine: impl Machine, jvm: &JvmLayout) -> bool {
+        machine.value::<u32>(at(self.thread.address, jvm.thread.state)) == jvm.thread.in_java_state
+    }
+
+    /// Leaves the stub in `blob`, whose frame may have any shape.
+    #[inline(always)]
+    pub(super) fn return_from_stub(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        self.push(FrameKind::STUB, self.pc, 0, 0);
+        let length = u64::from(self.blob.field(jvm.blob.size));
+        self.stub = Span { start: self.blob.address, length };
+        self.return_from_leaf(machine, jvm);
     }
 
     /// libjvm keeps frame pointers. Where another library does not, the chain just ends.
@@ -63,22 +85,32 @@ impl Walker {
     /// Finds the Java frame that called the library or `stub`: by frame pointers if they lead
     /// there, else as the nearest return address on the stack that follows such a call.
     #[inline(never)]
-    pub(super) fn return_from_leaf(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+    fn return_from_leaf(&mut self, machine: impl Machine, jvm: &JvmLayout) {
         self.called_leaf = 1;
-        self.return_through(machine, self.registers.sp);
+        (self.leaf_sp, self.leaf_fp) = (self.sp, self.fp);
         // Only at these is the top of the stack a return address, and not one left from before.
-        let frameless = matches!(machine.code_at(self.registers.pc), [0x55 | 0xC3, ..]);
-        if frameless && self.follows_leaf_call(machine, jvm) {
-            return;
+        let frameless = matches!(machine.code_at(self.pc), [0x55 | 0xC3, ..]);
+        self.return_through(machine, self.leaf_sp);
+        if !frameless || !self.follows_leaf_call(machine, jvm) {
+            (self.pc, self.sp) = (0, self.leaf_sp);
+            machine.repeat(MAX_LEAF_FRAMES, |_| {
+                self.follow_frame_pointer(machine) && !jvm.code_cache.contains(self.pc)
+            });
+            if !self.follows_leaf_call(machine, jvm) {
+                self.scan_for_leaf_call(machine, jvm);
+            }
         }
-        (self.pc, self.sp) = (0, self.registers.sp);
-        machine.repeat(MAX_LEAF_FRAMES, |_| {
-            self.follow_frame_pointer(machine) && !jvm.code_cache.contains(self.pc)
-        });
-        if self.follows_leaf_call(machine, jvm) {
-            return;
+        // C1 pushes the two arguments of its subtype check, and pops them after the call.
+        if self.stub.length != 0
+            && matches!(machine.code_at(self.pc), [0x58..=0x5F, ..] | [0x41, 0x58..=0x5F, ..])
+        {
+            self.sp = at(self.sp, 16);
         }
-        self.sp = self.registers.sp;
+    }
+
+    #[inline(always)]
+    fn scan_for_leaf_call(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        self.sp = self.leaf_sp;
         machine.repeat(MAX_LEAF_WORDS, |_| {
             self.return_through(machine, self.sp);
             !self.follows_leaf_call(machine, jvm)
@@ -88,8 +120,8 @@ impl Walker {
         }
         // Only the interpreter needs its fp: what the callee saved first, or else still in rbp.
         self.fp = machine.stack_pointer(self.pc_slot.wrapping_sub(8));
-        if self.registers.rbp > self.pc_slot || !self.thread.stack.contains(self.fp) {
-            self.fp = self.registers.rbp;
+        if self.leaf_fp > self.pc_slot || !self.thread.stack.contains(self.fp) {
+            self.fp = self.leaf_fp;
         }
     }
 

@@ -3,7 +3,7 @@
 
 use super::{FIXED_FRAME_BELOW_FP, SENDER_SP_BELOW_FP, Walker};
 use crate::blob::BlobKind;
-use crate::layout::{JvmLayout, Span};
+use crate::layout::JvmLayout;
 use crate::machine::{Machine, at};
 use crate::records::{FrameKind, WalkEnd};
 
@@ -63,15 +63,20 @@ impl Walker {
 
     #[inline(always)]
     fn start_in_stub(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        let in_java = self.is_in_java(machine, jvm);
+        if in_java && self.blob.kind == BlobKind::STUB {
+            return self.return_from_stub(machine, jvm);
+        }
         self.push(FrameKind::STUB, self.pc, 0, 0);
-        match self.blob.kind {
-            BlobKind::DISPATCH | BlobKind::INLINE_CACHE => self.return_through(machine, self.sp),
-            BlobKind::ADAPTER => self.return_from_unbuilt(machine, jvm),
-            _ => {
-                let length = u64::from(self.blob.field(jvm.blob.size));
-                self.stub = Span { start: self.blob.address, length };
-                self.return_from_leaf(machine, jvm);
+        if !in_java {
+            // The VM has stubs of its own, such as the one that flushes the instruction cache.
+            if !self.resume_at_anchor(machine, at(self.thread.address, jvm.thread.anchor)) {
+                self.stop(WalkEnd::NOT_JAVA);
             }
+        } else if self.blob.kind == BlobKind::ADAPTER {
+            self.return_from_unbuilt(machine, jvm);
+        } else {
+            self.return_through(machine, self.sp);
         }
     }
 
