@@ -157,12 +157,25 @@ fn is_licence(path: &Path) -> bool {
     path.is_file() && ["LICEN", "COPYING", "NOTICE"].iter().any(|start| name.starts_with(start))
 }
 
+/// Makes a repository of the last commit alone, since cargo cannot fetch from a shallow clone.
+fn last_commit(sh: &Shell, folder: &Path) -> Result<String> {
+    let archive = folder.with_extension("tar");
+    cmd!(sh, "git archive --output {archive} HEAD").quiet().run()?;
+    let _inside = sh.push_dir(sh.create_dir(folder)?);
+    cmd!(sh, "tar -xf {archive}").quiet().run()?;
+    let author = ["-c", "user.name=xtask", "-c", "user.email=xtask@localhost"];
+    for step in ["init --quiet", "add --force .", "commit --quiet --no-gpg-sign --message=dist"] {
+        cmd!(sh, "git {author...}").args(step.split(' ')).quiet().run()?;
+    }
+    Ok(format!("file://{}", folder.display()))
+}
+
 /// Installs each way into a folder outside the checkout, and traces the demo program there.
 fn check(sh: &Shell, deb: &Path, tarball: &Path) -> Result<()> {
     let scratch = sh.create_temp_dir()?;
     let folder = scratch.path();
     let demo = demo_command(sh, &folder.join("classes"), 3)?;
-    let repository = format!("file://{}", host::workspace().display());
+    let repository = last_commit(sh, &folder.join("repository"))?;
     let _outside = sh.push_dir(folder);
     cmd!(sh, "dpkg-deb --extract {deb} deb").run()?;
     cmd!(sh, "tar -xzf {tarball}").run()?;
