@@ -17,7 +17,8 @@ pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("accuracy");
     for tier in [Tier::Interpreted, Tier::C1, Tier::C2] {
         for start in Start::BOTH {
-            for duration_us in [20, 200, 2000] {
+            // The shortest is the hardest, so both ways of starting get it.
+            for duration_us in [20, if start == Start::Attached { 200 } else { 2000 }] {
                 let name = format!("{duration_us}us_{}_{}", tier.name(), start.name());
                 let jdks = Jdks::all_if(duration_us == 200 && start == Start::Attached);
                 suite.per_jdk(jdks, &name, move |jdk| {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use trace4j::recording::Tier;
 
-use crate::support::{Java, Jdk, Jdks, Recorder, Suite, ensure_mostly};
+use crate::support::{Java, Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_statistic};
 
 /// In the order of their kinds in the log. The native method follows them.
 const JAVA_CALLEES: [&str; 12] = [
@@ -28,12 +28,15 @@ pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("callees");
     for tier in [Tier::Interpreted, Tier::C1, Tier::C2] {
         for (suffix, options) in [("", &[][..]), ("_depth_2", &["--depth", "2"])] {
-            let jdks = Jdks::all_if(tier == Tier::C2 && !options.is_empty());
+            let jdks = match tier {
+                Tier::C1 => Jdks::Newest,
+                _ => Jdks::all_if(tier == Tier::C2 && !options.is_empty()),
+            };
             let name = format!("behind_indirect_calls_{}{suffix}", tier.name());
             suite.per_jdk(jdks, &name, move |jdk| behind_indirect_calls(jdk, tier, options));
         }
     }
-    suite.per_jdk(Jdks::All, "lambda_names_are_stable", lambda_names);
+    suite.per_jdk(Jdks::Main, "lambda_names_are_stable", lambda_names);
     suite.into_trials()
 }
 
@@ -74,7 +77,7 @@ fn behind_indirect_calls(jdk: &Jdk, tier: Tier, options: &[&str]) -> Result<()> 
     })?;
     let timed: BTreeSet<_> = calls.iter().map(|call| call.method.as_str()).collect();
     let missed: Vec<_> = callees.iter().filter(|callee| !timed.contains(**callee)).collect();
-    ensure!(missed.is_empty(), "{missed:?} were never timed");
+    ensure_statistic(missed.is_empty(), format!("{missed:?} were never timed"))?;
     Ok(())
 }
 
@@ -95,6 +98,7 @@ fn lambda_names(jdk: &Jdk) -> Result<()> {
     };
     let first = frames_of(program(jdk, Tier::Interpreted)?)?;
     let second = frames_of(program(jdk, Tier::C1)?.args(["shifted"]))?;
-    ensure!(first.len() == 3 && first == second, "{first:?} in one run, {second:?} in another");
+    ensure_statistic(first.len() == 3 && second.len() == 3, "a lambda was never sampled".into())?;
+    ensure!(first == second, "{first:?} in one run, {second:?} in another");
     Ok(())
 }

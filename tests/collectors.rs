@@ -24,7 +24,7 @@ pub fn trials() -> Vec<Trial> {
         for (collector, collector_since) in COLLECTORS {
             for (layout, layout_since, flags) in LAYOUTS {
                 let exists = jdk.version >= collector_since.max(layout_since);
-                if exists && (jdk.is_main() || flags.is_empty() || collector == "G1") {
+                if exists && (jdk.version >= 25 || flags.is_empty() || collector == "G1") {
                     let name = format!("{}_{layout}", collector.to_lowercase());
                     suite.on_jdk(jdk, &name, move |jdk| churn(jdk, collector, flags));
                 }
@@ -50,8 +50,8 @@ fn churn(jdk: &Jdk, collector: &str, layout: &[&str]) -> Result<()> {
     ensure_mostly("right callers", &calls, 0.99, |call| call.callers() == ["Churn.main"])?;
     if jdk.version >= 11 {
         let bytes: Vec<_> = calls.iter().map(|call| call.alloc_bytes).collect();
-        // 100,000 nodes and arrays, each of 16 to 32 bytes.
-        let is_possible = |bytes: u64| bytes.is_multiple_of(800_000) && bytes >= 3_200_000;
+        // 300,000 nodes and arrays, each of 16 to 32 bytes.
+        let is_possible = |bytes: u64| bytes.is_multiple_of(2_400_000) && bytes >= 9_600_000;
         ensure_mostly("exact sizes", &bytes, 1.0, |size| {
             *size == bytes[0] && size.is_some_and(is_possible)
         })?;

@@ -7,8 +7,8 @@ use trace4j::recording::{Sample, Tier, Trace};
 
 use crate::accuracy::durations;
 use crate::support::{
-    Call, Java, Jdk, Jdks, Recorder, Suite, ensure_close, ensure_mostly, ensure_wall_time,
-    java_frames, median, pair_with_log,
+    Call, Java, Jdk, Jdks, Recorder, Suite, ensure_close, ensure_mostly, ensure_statistic,
+    ensure_wall_time, java_frames, median, pair_with_log,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -93,19 +93,21 @@ fn temporary_object(jdk: &Jdk, flag: &str, expected_bytes: u64) -> Result<()> {
 
 fn gc_overlap(jdk: &Jdk) -> Result<()> {
     let java = allocations(jdk, "mayCollect")?.flags(["-XX:+UseSerialGC"]);
-    let recorder = Recorder::attached(java).options(["--method", "Allocations.mayCollect"]);
+    let recorder = Recorder::launched(java).options(["--method", "Allocations.mayCollect"]);
     let recording = recorder.until_calls("Allocations.mayCollect", 100).record()?;
-    let calls = recording.calls_of("Allocations.mayCollect", 100)?;
+    let calls = recording.warm_calls_of("Allocations.mayCollect", 100)?;
     let logged = pair_with_log(&calls, &recording.logged_calls()?)?;
     let of_kind = |kind| -> Vec<_> {
         calls.iter().zip(&logged).filter(|(_, own)| own.kind == kind).map(|pair| pair.0).collect()
     };
     ensure_mostly("calls with no pause", &of_kind(0), 1.0, |call| call.gc_pause_ns == 0)?;
-    // The first calls may come before the agent is loaded.
     ensure_mostly("calls with a pause", &of_kind(1), 0.9, |call| call.gc_pause_ns > 0)?;
     let shares = of_kind(1).into_iter().map(|call| call.gc_pause_ns as f64 / call.wall_ns as f64);
     let share = median(shares)?;
-    ensure!(share > 0.5, "the pause is {share:.2} of a call that does nothing but collect");
+    ensure_statistic(
+        share > 0.5,
+        format!("the pause is {share:.2} of a call that does nothing but collect"),
+    )?;
     Ok(())
 }
 

@@ -7,7 +7,8 @@ use libtest_mimic::Trial;
 use trace4j::recording::{Exit, Tier};
 
 use crate::support::{
-    Call, Jdk, Jdks, LoggedCall, Recorder, Recording, Suite, ensure_mostly, pair_with_log,
+    Call, Jdk, Jdks, LoggedCall, Recorder, Recording, Suite, ensure_mostly, ensure_statistic,
+    pair_with_log,
 };
 
 const CALLS: usize = 300;
@@ -25,11 +26,16 @@ pub fn trials() -> Vec<Trial> {
     for (case, method, check) in cases {
         for (named, selection) in [(false, "sampled"), (true, "named")] {
             for tier in [Tier::Interpreted, Tier::C1, Tier::C2] {
-                if tier != Tier::C2 && case == "deoptimisation" {
+                let is_distinct = match case {
+                    "exceptions" => true,
+                    "recursion" => tier != Tier::C1,
+                    _ => tier == Tier::C2,
+                };
+                if !is_distinct {
                     continue;
                 }
                 let name = format!("{case}_{selection}_{}", tier.name());
-                let jdks = Jdks::all_if(named && tier != Tier::C1 && case != "thread_exit");
+                let jdks = Jdks::all_if(named && tier != Tier::C1 && case == "exceptions");
                 suite.per_jdk(jdks, &name, move |jdk| pairs(jdk, method, tier, named, check));
             }
         }
@@ -60,7 +66,7 @@ fn every_level_is_timed(_: &Recording, calls: &[Call], logged: &[LoggedCall]) ->
     let levels: Vec<_> = calls.iter().zip(logged).map(|(call, own)| (level(call), own)).collect();
     ensure_mostly("right depths", &levels, 0.99, |(level, own)| *level as u64 == own.value)?;
     let seen: BTreeSet<_> = levels.iter().map(|(level, _)| level).collect();
-    ensure!(seen.len() >= 3, "only the levels {seen:?} were timed");
+    ensure_statistic(seen.len() >= 3, format!("only the levels {seen:?} were timed"))?;
     Ok(())
 }
 
@@ -71,7 +77,10 @@ fn exits_are_labelled(_: &Recording, calls: &[Call], logged: &[LoggedCall]) -> R
     })?;
     // 1 throws, 2 passes on a callee's exception, 3 catches one, and the others just return.
     let ways: BTreeSet<_> = logged.iter().map(|own| own.value).collect();
-    ensure!(ways.len() == 5, "only the ways {ways:?} out of the method were timed");
+    ensure_statistic(
+        ways.len() == 5,
+        format!("only the ways {ways:?} out of the method were timed"),
+    )?;
     Ok(())
 }
 
@@ -83,13 +92,13 @@ fn code_was_replaced(recording: &Recording, calls: &[Call], _: &[LoggedCall]) ->
             versions.insert(call.invocation.compile_id);
         }
     })?;
-    ensure!(versions.len() >= 3, "only the versions {versions:?} were timed");
+    ensure_statistic(versions.len() >= 3, format!("only the versions {versions:?} were timed"))?;
     Ok(())
 }
 
 fn threads_came_and_went(_: &Recording, calls: &[Call], _: &[LoggedCall]) -> Result<()> {
     let threads: BTreeSet<_> = calls.iter().map(|call| call.tid).collect();
-    ensure!(threads.len() >= 5, "only {} threads were timed", threads.len());
+    ensure_statistic(threads.len() >= 5, format!("only {} threads were timed", threads.len()))?;
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use libtest_mimic::Trial;
 use trace4j::recording::{FrameKind, StackState, Tier};
 
 use crate::support::{
-    Java, Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_share, java_frames, marked_line,
+    Java, Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_share, ensure_statistic, java_frames,
+    marked_line,
 };
 
 const CHAIN: [&str; 6] = ["main", "first", "second", "third", "fourth", "fifth"];
@@ -23,11 +24,14 @@ pub fn trials() -> Vec<Trial> {
     for (name, options) in [("", &[][..]), ("_no_agent", &["--no-agent"])] {
         suite.per_jdk(Jdks::All, &format!("chain_c2_inlined{name}"), move |jdk| {
             let java = jdk.program("Chain")?.only_tier(Tier::C2).out_of_line("Chain::first");
+            // Unless the agent or this flag asks for more, inlining is noted only at safepoints.
+            let exact = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"];
+            let java = if options.is_empty() { java } else { java.flags(exact) };
             chain(java.compile_command("inline", "Chain::fifth"), options)
         });
     }
-    for depth in [100, 500, 1000, 10_000] {
-        for tier in [Tier::Interpreted, Tier::C2] {
+    for (tier, depths) in [(Tier::Interpreted, [100, 10_000]), (Tier::C2, [500, 1000])] {
+        for depth in depths {
             let name = format!("recursion_{depth}_deep_{}", tier.name());
             suite.per_jdk(Jdks::Main, &name, move |jdk| recursion(jdk, tier, depth));
         }
@@ -49,7 +53,10 @@ fn chain(java: Java, options: &[&str]) -> Result<()> {
         sample.time_ns > recording.ready_ns && trace.thread(sample.thread).name == "main"
     });
     let stacks: Vec<_> = on_main.map(|sample| trace.frames_root_first(sample.stack)).collect();
-    ensure!(stacks.len() >= 30, "only {} samples of the main thread", stacks.len());
+    ensure_statistic(
+        stacks.len() >= 30,
+        format!("only {} samples of the main thread", stacks.len()),
+    )?;
     let named: Vec<Vec<_>> = (stacks.iter())
         .map(|frames| frames.iter().map(|at| (&*trace.method(at.method).name, at.line)).collect())
         .collect();

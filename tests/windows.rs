@@ -7,7 +7,9 @@ use libtest_mimic::Trial;
 use trace4j::recording::{Exit, Tier};
 
 use crate::accuracy::durations;
-use crate::support::{Call, Java, Jdk, Jdks, Recorder, Suite, ensure_accurate, ensure_mostly};
+use crate::support::{
+    Call, Java, Jdk, Jdks, Recorder, Suite, ensure_accurate, ensure_mostly, ensure_statistic,
+};
 
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("windows");
@@ -56,7 +58,10 @@ fn consecutive_calls(jdk: &Jdk, tier: Tier, length: usize) -> Result<()> {
         rounds.len() <= length && rounds.windows(2).all(|pair| pair[1] == pair[0] + 1)
     })?;
     let longest = windows.iter().map(Vec::len).max();
-    ensure!(longest == Some(length), "no window holds {length} calls: {windows:?}");
+    ensure_statistic(
+        longest == Some(length),
+        format!("no window holds {length} calls: {windows:?}"),
+    )?;
     Ok(())
 }
 

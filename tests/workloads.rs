@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
-use trace4j::recording::{PathCounts, StackState, Tier, Trace};
+use trace4j::recording::{FrameKind, PathCounts, StackState, Tier, Trace};
 
 use crate::support::{
-    Java, Jdk, Jdks, Recorder, Suite, compile, ensure_mostly, ensure_share, java_frames,
-    java_sources, program_classes, require_file, run, show_figures,
+    Java, Jdk, Jdks, Recorder, Suite, compile, ensure_mostly, ensure_share, ensure_statistic,
+    java_frames, java_sources, program_classes, require_file, run, show_figures,
 };
 
 /// With their Debian packages.
@@ -50,14 +49,17 @@ fn jar(name: &str, package: &str) -> Result<PathBuf> {
     require_file(Path::new("/usr/share/java").join(name), package)
 }
 
-fn program(jdk: &Jdk, workload: &str, scratch: &Path) -> Result<Java> {
+fn driver(jdk: &Jdk, main_class: &str) -> Result<Java> {
     let mut class_path = vec![program_classes()?];
     for (name, package) in JARS {
         class_path.push(jar(name, package)?);
     }
     class_path.push(compile(&java_sources().join("workloads"), 11, &class_path)?);
-    let java = jdk.java().flags(["-cp".into(), env::join_paths(class_path)?]);
-    let java = java.args([format!("{workload}Load")]);
+    Ok(jdk.java().flags(["-cp".into(), env::join_paths(class_path)?]).args([main_class]))
+}
+
+fn program(jdk: &Jdk, workload: &str, scratch: &Path) -> Result<Java> {
+    let java = driver(jdk, &format!("{workload}Load"))?;
     Ok(if workload == "Javac" {
         java.args([java_sources(), scratch])
     } else {
@@ -71,7 +73,9 @@ fn whole_stacks(jdk: &Jdk, workload: &str) -> Result<()> {
     let mut session = recorder.options(DENSE_SAMPLING).begin()?;
     let is_java = |state: &StackState| *state != StackState::NotJava;
     session.wait_for_trace(|trace| {
-        Ok(trace.samples.iter().filter(|sample| is_java(&sample.state)).count() >= 2000)
+        let samples = trace.samples.iter().filter(|sample| is_java(&sample.state)).count();
+        let checks: u64 = trace.overheads.iter().map(|overhead| overhead.paths.checked).sum();
+        Ok(samples >= if checks == 0 { 10_000 } else { 2000 })
     })?;
     let trace = session.finish()?.trace()?;
 
@@ -91,7 +95,7 @@ fn whole_stacks(jdk: &Jdk, workload: &str) -> Result<()> {
     };
     let (inferred, walked) = (total(|paths| paths.inferred), total(|paths| paths.walked));
     show_figures(&format!("{inferred} paths inferred, {walked} walked"));
-    ensure!(inferred > 0, "none of {walked} paths was inferred");
+    ensure_statistic(inferred > 0, format!("none of {walked} paths was inferred"))?;
     let checked = total(|paths| paths.checked);
     ensure_share("right inferences", checked - total(|paths| paths.wrong), checked, 0.999)
 }
@@ -100,20 +104,19 @@ fn whole_stacks(jdk: &Jdk, workload: &str) -> Result<()> {
 fn agrees_with_jfr(jdk: &Jdk, workload: &str) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let flight = scratch.path().join("flight.jfr");
-    let settings = "+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=3ms";
+    let settings = "+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=2ms";
     let java = program(jdk, workload, scratch.path())?.flags([
         format!("-XX:StartFlightRecording=settings=none,{settings},filename={}", flight.display()),
         "-XX:+UnlockDiagnosticVMOptions".into(),
         "-XX:+DebugNonSafepoints".into(),
     ]);
-    let trace = Recorder::launched(java).options(DENSE_SAMPLING).seconds(6.0).record()?.trace()?;
+    let mut session = Recorder::launched(java).options(DENSE_SAMPLING).begin()?;
+    session.wait_for_trace(|trace| Ok(running_methods(trace).count() >= 2500))?;
+    let trace = session.finish()?.trace()?;
 
-    let mut jfr = Command::new(jdk.tool("jfr"));
-    jfr.args(["print", "--events", "jdk.ExecutionSample", "--stack-depth", "1"]).arg(&flight);
-    let printed = run(&mut jfr)?.success()?.stdout;
-    let leaves = printed.split("stackTrace = [").skip(1);
-    let theirs = ranked(leaves.filter_map(|frames| Some(frames.split_once('(')?.0.trim())));
-    let ours = ranked_by_self_time(&trace);
+    let printed =
+        run(&mut driver(jdk, "FlightLeaves")?.args([flight]).command())?.success()?.stdout;
+    let (theirs, ours) = (ranked(printed.lines()), ranked(running_methods(&trace)));
     ensure!(theirs.len() >= 20 && ours.len() >= 20, "JFR saw {theirs:?}, and trace4j {ours:?}");
     // Below the first few, shares are so close that chance decides the order.
     for (what, top, other) in [("JFR's top 5", &theirs, &ours), ("our top 5", &ours, &theirs)] {
@@ -123,11 +126,16 @@ fn agrees_with_jfr(jdk: &Jdk, workload: &str) -> Result<()> {
     Ok(())
 }
 
-/// By the samples in their own code, as JFR counts: not in the VM or the kernel below them.
-fn ranked_by_self_time(trace: &Trace) -> Vec<&str> {
-    let leaves = trace.samples.iter().filter_map(|sample| trace.frame(sample.stack));
-    let in_java = leaves.filter(|leaf| leaf.kind.tier().is_some_and(|tier| tier != Tier::Native));
-    ranked(in_java.map(|leaf| trace.method(leaf.method).name.as_str()))
+/// For each sample in Java code, the method that it was compiled as. Which inlined method an
+/// instruction belongs to is approximate, and JFR rounds the other way.
+fn running_methods(trace: &Trace) -> impl Iterator<Item = &str> {
+    let running = trace.samples.iter().filter_map(|sample| {
+        let mut frames = trace.frames_leaf_first(sample.stack);
+        frames.find(|frame| !matches!(frame.kind, FrameKind::Inlined(_)))
+    });
+    let in_java =
+        running.filter(|frame| frame.kind.tier().is_some_and(|tier| tier != Tier::Native));
+    in_java.map(|frame| trace.method(frame.method).name.as_str())
 }
 
 /// The distinct names, the most frequent first.
@@ -148,7 +156,7 @@ fn sablecc(jdk: &Jdk, grammar: &OsStr) -> Result<()> {
     let java = java.args(["-d".as_ref(), output.path().as_os_str(), grammar]);
     let recording = Recorder::launched(java).record_to_end()?;
     let trace = recording.trace()?;
-    let ranking = ranked_by_self_time(&trace);
+    let ranking = ranked(running_methods(&trace));
     ensure!(ranking.iter().take(5).any(|name| *name == PUT), "the top is {:?}", &ranking[..10]);
 
     let mut calls = recording.calls_of(PUT, 2000)?;

@@ -5,7 +5,7 @@ import java.io.IOException;
  * prints the checksum of what it walked, and what that has to be.
  */
 public final class Churn {
-  private static final int NODES = 100_000;
+  private static final int NODES = 300_000;
   private static final Node[] KEPT = new Node[4];
 
   private Churn() {}

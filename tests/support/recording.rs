@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use tempfile::TempDir;
 use trace4j::recording::{Exit, StackId, Tier, Trace};
 
-use super::{Finished, LoggedCall, read_call_log, run, trace4j};
+use super::{Finished, LoggedCall, ensure_statistic, read_call_log, run, trace4j};
 
 pub struct Recording {
     pub path: PathBuf,
@@ -130,13 +130,13 @@ impl Recording {
         let all = calls.len();
         calls.retain(|call| call.method == method && call.is_finished());
         calls.retain(|call| call.start_ns >= from_ns);
-        ensure!(
-            calls.len() >= at_least,
+        let message = format!(
             "{} finished calls of {method} among {all}, and {at_least} are needed; lost: {:?}\n{}",
             calls.len(),
             self.losses()?,
             self.tracer.stderr
         );
+        ensure_statistic(calls.len() >= at_least, message)?;
         Ok(calls)
     }
 

@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+
+use super::ensure_statistic;
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Result<f64> {
     weighted_quantile(values.into_iter().map(|value| (value, 1.0)), 0.5)
@@ -28,8 +30,8 @@ pub fn ensure_close(what: &str, measured: f64, truth: f64, tolerance: f64) -> Re
     let error = (measured - truth) / truth;
     let figures = format!("{what}: {measured:.0} against {truth:.0} ({:+.2}%)", 100.0 * error);
     show_figures(&figures);
-    ensure!(error.abs() <= tolerance, "{figures}, and {:.1}% is allowed", 100.0 * tolerance);
-    Ok(())
+    let message = format!("{figures}, and {:.1}% is allowed", 100.0 * tolerance);
+    ensure_statistic(error.abs() <= tolerance, message)
 }
 
 /// Fails unless `part` is at least `least_share` of a `whole` that is not empty.
@@ -37,8 +39,10 @@ pub fn ensure_share(what: &str, part: usize, whole: usize, least_share: f64) -> 
     let share = part as f64 / whole as f64;
     let figures = format!("{what}: {part} of {whole} ({:.2}%)", 100.0 * share);
     show_figures(&figures);
-    ensure!(share >= least_share, "{figures}, and {}% is needed", 100.0 * least_share);
-    Ok(())
+    let message = format!("{figures}, and {}% is needed", 100.0 * least_share);
+    // One exception disproves "all", however the host behaved.
+    ensure!(least_share < 1.0 || part >= whole, message);
+    ensure_statistic(share >= least_share, message)
 }
 
 /// Fails unless at least `least_share` of the items are right, and shows one that is not.
@@ -50,7 +54,7 @@ pub fn ensure_mostly<T: Debug>(
 ) -> Result<()> {
     let wrong: Vec<_> = items.iter().filter(|item| !is_right(item)).collect();
     ensure_share(what, items.len() - wrong.len(), items.len(), least_share)
-        .map_err(|error| anyhow!("{error}; one of the others: {:?}", wrong.get(wrong.len() / 2)))
+        .with_context(|| format!("one that is not right: {:?}", wrong.get(wrong.len() / 2)))
 }
 
 /// `TRACE4J_FIGURES=1` shows what passing tests measured.

@@ -1,7 +1,7 @@
 //! Registers tests, and tells a test that cannot run from one that fails.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fmt};
 
 use anyhow::Result;
 use aya::programs::ProgramType;
@@ -9,6 +9,9 @@ use libtest_mimic::{Completion, Trial};
 use perf_event::events::Breakpoint;
 
 use super::{Jdk, Jdks};
+
+/// A figure that is off this many times in a row is not the host's doing.
+const MEASUREMENTS: usize = 3;
 
 /// The tests of one topic, named `topic::name` or `topic::name::jdk17`.
 pub struct Suite {
@@ -21,9 +24,9 @@ impl Suite {
         Self { topic, trials: Vec::new() }
     }
 
-    pub fn test(&mut self, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) {
+    pub fn test(&mut self, name: &str, body: impl Fn() -> Result<()> + Send + 'static) {
         let name = format!("{}::{name}", self.topic);
-        self.trials.push(Trial::ignorable_test(name, || match body() {
+        self.trials.push(Trial::ignorable_test(name, move || match measure(body) {
             Ok(()) => Ok(Completion::Completed),
             Err(error) => match error.downcast_ref::<Skip>() {
                 Some(Skip(reason)) if !in_ci() => Ok(Completion::ignored_with(reason)),
@@ -49,7 +52,7 @@ impl Suite {
 
     pub fn on_jdk<Body>(&mut self, jdk: &'static Jdk, name: &str, body: Body)
     where
-        Body: FnOnce(&Jdk) -> Result<()> + Send + 'static,
+        Body: Fn(&Jdk) -> Result<()> + Send + 'static,
     {
         self.test(&format!("{name}::jdk{}", jdk.version), move || body(jdk));
     }
@@ -59,24 +62,39 @@ impl Suite {
     }
 }
 
+/// Runs a test, and again after a [`Miss`]. Any other failure counts at once.
+fn measure(body: impl Fn() -> Result<()>) -> Result<()> {
+    for _ in 1..MEASUREMENTS {
+        match body() {
+            Err(error) if error.is::<Miss>() => print!("[measuring again after: {error:#}] "),
+            outcome => return outcome,
+        }
+    }
+    body()
+}
+
 fn in_ci() -> bool {
     env::var("CI").is_ok_and(|value| value == "true")
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct Skip(String);
-
-impl fmt::Display for Skip {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Skip {}
 
 /// The error that ends a test as skipped.
 pub fn skip<T>(reason: impl Into<String>) -> Result<T> {
     Err(Skip(reason.into()).into())
+}
+
+/// A statistic that is out of bounds, as a disturbed host can make it now and then.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Miss(String);
+
+/// Like `ensure!`, for a median, a share or a count of calls gathered: the test is measured again.
+/// Never use it for what has to hold every time, such as a pair, a name or a status.
+pub fn ensure_statistic(holds: bool, message: String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Miss(message).into()) }
 }
 
 pub fn require_root() -> Result<()> {

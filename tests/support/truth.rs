@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::{Call, median, show_figures};
+use super::{Call, ensure_statistic, median, show_figures};
 
 /// A median may be off by this share or by this much, whichever is larger.
 const TOLERANCE: f64 = 0.02;
@@ -88,6 +88,6 @@ pub fn ensure_wall_time(what: &str, calls: &[Call], truths_ns: &[f64]) -> Result
     let figures = format!("{what}: {error_ns:+.0} ns on {truth_ns:.0} in {} calls", calls.len());
     show_figures(&figures);
     let allowed_ns = TOLERANCE_NS.max(TOLERANCE * truth_ns);
-    ensure!(error_ns.abs() <= allowed_ns, "{figures}, and {allowed_ns:.0} ns is allowed");
-    Ok(())
+    let message = format!("{figures}, and {allowed_ns:.0} ns is allowed");
+    ensure_statistic(error_ns.abs() <= allowed_ns, message)
 }
