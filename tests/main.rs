@@ -11,6 +11,7 @@ mod callees;
 mod code_lifetime;
 mod collectors;
 mod command_line;
+mod daemon;
 mod doctor;
 mod fleet;
 mod kernel;
@@ -54,5 +55,6 @@ fn main() -> ExitCode {
     trials.extend(code_lifetime::trials());
     trials.extend(workloads::trials());
     trials.extend(fleet::trials());
+    trials.extend(daemon::trials());
     libtest_mimic::run(&arguments, trials).exit_code()
 }

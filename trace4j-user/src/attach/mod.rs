@@ -26,6 +26,7 @@ pub use self::jvm::JvmProcess;
 pub use self::private::create_private;
 pub use self::selector::Selector;
 pub use self::survey::{Access, Sighting, survey};
+pub use self::user::Identity;
 pub use self::watcher::Watcher;
 
 /// The JVMs to trace.

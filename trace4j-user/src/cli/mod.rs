@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod daemon;
 mod diff;
 mod doctor;
 mod explain;
@@ -49,6 +50,8 @@ enum Command {
     View(view::Args),
     /// Convert recordings for other tools: JSON lines, CSV, flame graphs, pprof, Perfetto
     Export(export::Export),
+    /// Record every JVM on this host, all day, into rotating files
+    Daemon(daemon::Daemon),
     /// Keep the recordings of many hosts in ClickHouse, and report on them all
     #[command(subcommand)]
     Fleet(fleet::Fleet),
@@ -74,6 +77,7 @@ impl Command {
             Self::Jit(args) => jit::run(args),
             Self::Diff(args) => diff::run(args),
             Self::Export(command) => command.run(),
+            Self::Daemon(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::List(args) => list::run(args),
             Self::Doctor => doctor::run(),

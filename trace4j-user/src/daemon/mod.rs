@@ -8,6 +8,7 @@ mod endpoint;
 mod latency;
 mod metrics;
 mod rotation;
+mod run;
 mod spool;
 mod workers;
 
@@ -22,20 +23,20 @@ pub use self::config::{Config, DEFAULT_CONFIG_PATH};
 use self::latency::Latencies;
 use self::metrics::Metrics;
 use self::rotation::Rotation;
+pub use self::run::{check, run};
 use self::spool::Spool;
 use self::workers::Workers;
-use crate::cli::say;
 use crate::fleet::{Client, Shipper};
-use crate::text;
+use crate::text::{self, say};
 
 /// Everything but the capture, up and running.
-pub struct Daemon {
-    pub rotation: Rotation,
-    pub metrics: Arc<Metrics>,
+struct Daemon {
+    rotation: Rotation,
+    metrics: Arc<Metrics>,
 }
 
 impl Daemon {
-    pub fn start(config: &Config, budget: f64, caller: Option<(u32, u32)>) -> Result<Self> {
+    fn start(config: &Config, budget: f64, caller: Option<(u32, u32)>) -> Result<Self> {
         let shipper = shipper(config)?;
         let spool = Arc::new(Spool::open(&config.spool, shipper.is_some(), caller)?);
         let prometheus = &config.prometheus;
@@ -61,7 +62,7 @@ fn shipper(config: &Config) -> Result<Option<Shipper>> {
 }
 
 /// What the daemon does with its recordings, in a line.
-pub fn describe(config: &Config) -> String {
+fn describe(config: &Config) -> String {
     let spool = &config.spool;
     let shipping = config.clickhouse.as_ref().map(|server| {
         format!(", and shipping them to database {} at {}", server.database, server.url)

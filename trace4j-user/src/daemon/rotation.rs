@@ -12,7 +12,7 @@ use super::config::SpoolConfig;
 use super::metrics::Metrics;
 use super::spool::{Entry, Spool};
 use super::workers::{Chore, Workers};
-use crate::cli::say;
+use crate::text::say;
 
 /// How long the daemon records into the void before it tries a full disk again.
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(5);

@@ -12,12 +12,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::config::SpoolConfig;
 use crate::recording::EXTENSION;
 
 const PREFIX: &str = "trace4j-";
 const MARKER_SUFFIX: &str = ".unshipped";
+const HEADER_BYTES: i64 = 4096;
 
 /// Small files count as this part of the cap, which keeps the folder quick to list.
 const MAX_FILES: u64 = 20_000;
@@ -102,9 +105,8 @@ impl Spool {
             name: format!("{PREFIX}{number:010}-{time}-{}.{EXTENSION}", self.host),
         };
         let file = self.create_private(&self.path(&entry))?;
-        if self.ships
-            && let Err(error) = self.create_private(&self.marker(&entry))
-        {
+        let mark = || self.ships.then(|| self.create_private(&self.marker(&entry))).transpose();
+        if let Err(error) = reserve_header(&file).and_then(|()| mark()) {
             remove(&self.path(&entry))?;
             return Err(error);
         }
@@ -182,6 +184,14 @@ impl Spool {
     fn delete(&self, entry: &Entry) -> io::Result<bool> {
         remove(&self.path(entry))?;
         self.release(entry)
+    }
+}
+
+/// Shows a full disk before the capture takes the file.
+fn reserve_header(file: &File) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, HEADER_BYTES) {
+        Err(Errno::EOPNOTSUPP) => Ok(()),
+        outcome => Ok(outcome?),
     }
 }
 

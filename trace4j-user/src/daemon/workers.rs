@@ -13,9 +13,9 @@ use anyhow::{Context, Result, anyhow};
 
 use super::metrics::Metrics;
 use super::spool::{Entry, Spool};
-use crate::cli::say;
 use crate::fleet::Shipper;
 use crate::recording::{FormatError, Trace};
+use crate::text::say;
 
 /// What is not shipped in this time after a stop waits for the next start.
 const STOP_GRACE: Duration = Duration::from_secs(5);

@@ -109,7 +109,7 @@ fn print(report: &fleet::Report, query: &Query) -> Result<()> {
     page.blank();
     page.table(&groups(report, query, &page));
 
-    page.heading("Outliers", "hosts on which a method is slower than on the rest of its service");
+    page.heading("Outliers", "(hosts on which a method is slower than on the rest of its service)");
     if report.outliers.is_empty() {
         let words =
             format!("None, among methods well timed on {MIN_HOSTS_COMPARED} or more hosts.");

@@ -1,0 +1,65 @@
+//! Joins the daemon to the capture.
+
+use std::fs::File;
+use std::io;
+
+use anyhow::{Context, Result};
+
+use super::{Config, Daemon, describe, endpoint, shipper};
+use crate::attach::{Identity, Targets};
+use crate::capture::{self, Next, Options, Output, Status};
+use crate::text::say;
+
+/// Records until SIGINT or SIGTERM.
+pub fn run(config: &Config) -> Result<()> {
+    let options = options(config)?;
+    let caller = Identity::sudo_caller().map(|caller| (caller.uid, caller.gid));
+    let mut daemon = Daemon::start(config, options.budget, caller)?;
+    say(&describe(config));
+    let outcome = capture::record(&options, Targets::All(config.select.clone()), None, &mut daemon);
+    daemon.rotation.stop();
+    outcome.map(drop)
+}
+
+/// Finds the faults that need neither privileges nor the network to be found.
+pub fn check(config: &Config) -> Result<String> {
+    options(config)?;
+    shipper(config)?;
+    endpoint::read_token(&config.prometheus)?;
+    Ok(format!("The configuration is valid: {}.", describe(config)))
+}
+
+fn options(config: &Config) -> Result<Options> {
+    let (given, usual) = (&config.record, Options::default());
+    let options = Options {
+        methods: given.methods.clone(),
+        slower_than: given.slower_than,
+        budget: given.budget.unwrap_or(usual.budget),
+        frequency: given.frequency,
+        event: given.event.clone(),
+        counters: given.counters.clone(),
+        length: given.length,
+        depth: given.depth,
+        no_agent: given.no_agent,
+    };
+    options.validate().context("in the configuration's [record] table")?;
+    Ok(options)
+}
+
+impl Output for Daemon {
+    fn open(&mut self) -> Result<File> {
+        self.rotation.open_next()
+    }
+
+    fn flushed(&mut self, status: &Status) -> Next {
+        self.metrics.jvms.set(status.jvms as u64);
+        self.metrics.samples.set(status.samples);
+        self.metrics.invocations.set(status.invocations);
+        let is_due = self.rotation.is_due(status.elapsed, status.file_bytes);
+        if is_due { Next::Rotate } else { Next::Continue }
+    }
+
+    fn closed(&mut self, outcome: io::Result<()>) -> Result<()> {
+        self.rotation.close(outcome)
+    }
+}
