@@ -8,6 +8,7 @@ mod host;
 mod jdk;
 mod lint;
 mod run;
+mod soak;
 mod test;
 mod vm;
 
@@ -32,6 +33,8 @@ enum Task {
     Vm(vm::Options),
     /// Measure what tracing costs, beside JFR and async-profiler
     Bench(bench::Options),
+    /// Run the daemon for 20 minutes among JVMs that come and go
+    Soak(soak::Options),
     /// Build the Debian package and the tarball into target/dist
     Dist(dist::Options),
     /// Rebuild the committed eBPF object
@@ -51,6 +54,7 @@ fn run() -> Result<ExitCode> {
         Task::Lint(options) => lint::run(&sh, &options)?,
         Task::Vm(options) => vm::run(&sh, &options)?,
         Task::Bench(options) => bench::run(&sh, &options)?,
+        Task::Soak(options) => soak::run(&sh, &options)?,
         Task::Dist(options) => dist::run(&sh, &options)?,
         Task::Ebpf(options) => ebpf::run(&sh, &options)?,
     }
