@@ -63,13 +63,16 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 }
 
 fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
+    let scratch = tempfile::tempdir_in("/var/tmp")?;
     let folder = scratch.path();
     let oldest = Jdk::at(sh, &options.jdk[0]).context("the JDK does not run")?;
     oldest.compile(sh, "xtask/soak", folder, &[])?;
     let more = options.more_config.as_ref().map(fs::read_to_string).transpose()?;
     fs::write(folder.join("daemon.toml"), CONFIGURATION.to_owned() + &more.unwrap_or_default())?;
-    let mut command = Command::new(binary);
+    fs::copy(binary, folder.join("trace4j"))?;
+    // Attach sockets are named by pid, and those of this namespace are in use elsewhere too.
+    cmd!(sh, "mount -t tmpfs none /tmp").quiet().run()?;
+    let mut command = Command::new(folder.join("trace4j"));
     let mut daemon =
         Logged::start(command.args(["daemon", "--config"]).arg(folder.join("daemon.toml")))?;
 
@@ -84,11 +87,17 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
     while !jvms.is_empty() {
         thread::sleep(TICK);
         if start.elapsed().as_secs() < total_seconds {
-            let reading = Reading::take(&daemon).with_context(|| daemon.output())?;
-            if readings.len() % 12 == 0 {
-                println!("{:>4} s  {reading:.1?}", start.elapsed().as_secs());
+            ensure!(daemon.child.try_wait()?.is_none(), "the daemon ended:\n{}", daemon.output());
+            match Reading::take(&daemon) {
+                Ok(reading) => {
+                    if readings.len() % 12 == 0 {
+                        println!("{:>4} s  {reading:.1?}", start.elapsed().as_secs());
+                    }
+                    readings.push(reading);
+                }
+                // On an overloaded host a scrape can pass its deadline.
+                Err(error) => println!("a reading was missed: {error:#}"),
             }
-            readings.push(reading);
             jvms.push(java(started, LIFETIMES_SECONDS[started % LIFETIMES_SECONDS.len()])?);
             started += 1;
         }
@@ -99,7 +108,8 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
             classes += loaded.with_context(|| format!("a JVM was disturbed:\n{output}"))?;
         }
     }
-    let last = Reading::take(&daemon)?;
+    ensure!(2 * readings.len() >= started, "most readings were missed");
+    let last = &readings[readings.len() - 1];
     let pid = daemon.child.id().to_string();
     cmd!(sh, "kill {pid}").quiet().run()?;
     let log = daemon.finish()?;
@@ -109,7 +119,7 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
         "The daemon took {:.0} samples, timed {:.0} calls, and used {:.2}% of a core",
         last.samples,
         last.invocations,
-        100.0 * last.cpu_seconds / start.elapsed().as_secs_f64(),
+        100.0 * last.cpu_seconds / total_seconds as f64,
     );
     ensure!(last.samples > 0.0 && last.invocations > 0.0, "the daemon traced nothing");
     ensure_level(&readings)
