@@ -165,7 +165,7 @@ export function scatter(calls) {
     pen.translate(bbox.left, bbox.top);
     pen.scale(devicePixelRatio, devicePixelRatio);
     const [least, most] = state.band ?? [-Infinity, Infinity];
-    const colours = DOT_COLOURS.map(colour);
+    const colours = DOT_COLOURS.map((name) => colour(name));
     grid.forEach((call, cell) => {
       if (call === NONE) return;
       pen.globalAlpha = values[call] >= least && values[call] <= most ? 0.6 : 0.08;

@@ -158,7 +158,7 @@ async function open() {
   await load(byId("recording").textContent ?? "");
   byId("recording").remove();
   update({ metric: data.metric });
-  const leading = ranking().slice(0, 3);
+  const leading = ranking().slice(0, 5);
   update({ method: (leading.find((row) => row.timed) ?? leading[0])?.method ?? NONE });
   mountTheme();
   const parts = [mountTop, mountTabs, mountOverview, mountTable, mountMethod, mountTimeline];

@@ -66,7 +66,7 @@ function drawHead(row) {
   fill(
     byId("method-head"),
     element("h2", "", before, short, after),
-    figures(row),
+    descriptor && figures(row),
     isWhole && element("div", "findings", ...findings.map(findingCard)),
     notes && element("p", "caveat", notes),
   );
@@ -74,6 +74,7 @@ function drawHead(row) {
 
 /** @param {Row} row */
 function whyUntimed(row) {
+  if (!data.methods[row.method].descriptor) return "It is no Java method, so it is only sampled.";
   if (row.unfinished) return "None of its timed calls finished.";
   if (row.inlinedNs > row.totalNs / 2)
     return "It is mostly inlined, so it has no calls of its own to time.";

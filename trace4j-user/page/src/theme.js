@@ -9,21 +9,26 @@ const METHOD_COLOURS = 10;
 /** @type {Map<string, string>} */
 const colours = new Map();
 
-/** @param {string} name a custom property of the style sheet @returns {string} */
-export function colour(name) {
-  let value = colours.get(name);
+const SHADES = { plain: "transparent 0%", pale: "var(--panel) 45%", strong: "var(--text) 30%" };
+
+/**
+ * @param {string} name a custom property of the style sheet
+ * @param {keyof typeof SHADES} shade @returns {string}
+ */
+export function colour(name, shade = "plain") {
+  let value = colours.get(name + shade);
   if (!value) {
     const probe = byId("colour-probe");
-    probe.style.color = `var(--${name})`;
+    probe.style.color = `color-mix(in srgb, var(--${name}), ${SHADES[shade]})`;
     value = getComputedStyle(probe).color;
-    colours.set(name, value);
+    colours.set(name + shade, value);
   }
   return value;
 }
 
-/** @param {number} method */
-export function methodColour(method) {
-  return colour(`method-${method % METHOD_COLOURS}`);
+/** @param {number} method @param {keyof typeof SHADES} shade */
+export function methodColour(method, shade) {
+  return colour(`method-${method % METHOD_COLOURS}`, shade);
 }
 
 /** @param {boolean} dark */

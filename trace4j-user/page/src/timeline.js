@@ -4,6 +4,7 @@ import { data, endOf, firstIndex, timeRange } from "./data.js";
 import { byId, fill, hideTip, legendItem, showTip } from "./dom.js";
 import { amount, moment } from "./format.js";
 import { chooseRange } from "./overview.js";
+import { sampledRows } from "./sampled-rows.js";
 import { NONE, state, update, watch } from "./state.js";
 import { Surface, label } from "./surface.js";
 import { FONT, colour } from "./theme.js";
@@ -16,6 +17,7 @@ const RULER_PX = 24;
 const PADDING_PX = 6;
 const REACH_PX = 4;
 const NARROWEST_NS = 1000;
+const MOST_SAMPLES_UNASKED = 20_000;
 
 /** @type {Surface} */
 let surface;
@@ -33,16 +35,37 @@ const nsAt = (x) => fromNs + (x - LABELS_PX) * pixelNs();
 const firstEndingAfter = (row, ns, low = row.first) =>
   firstIndex(low, row.last, (mark) => row.end(mark) >= ns);
 
-function layOut() {
+/** @param {Band[]} shown */
+function layOut(shown) {
   let y = RULER_PX;
-  placed = bands().map((band) => {
+  placed = shown.map((band) => {
     const top = y;
     y += PADDING_PX;
-    const rows = band.rows.map((row) => ({ row, top: (y += row.height) - row.height }));
+    const rows = [...band.rows, ...(band.stacks ?? [])].map((row) => ({
+      row,
+      top: (y += row.height) - row.height,
+    }));
     y += PADDING_PX;
     return { band, top, height: y - top, rows };
   });
   surface.setContentHeight(y);
+  surface.redraw();
+}
+
+/** Shows or hides a thread's sampled stacks. @param {Band | undefined} band */
+function toggleStacks(band) {
+  if (!band?.samples) return;
+  band.stacks = band.stacks ? undefined : sampledRows(band.samples);
+  layOut(placed.map((box) => box.band));
+}
+
+/** Where one thread does all the work, its stacks are worth the room. */
+function showBands() {
+  const all = bands();
+  layOut(all);
+  const timed = all.filter((band) => band.rows.some((row) => row.holdsCalls));
+  const sampleCount = timed[0]?.samples?.length ?? 0;
+  if (timed.length === 1 && sampleCount < MOST_SAMPLES_UNASKED) toggleStacks(timed[0]);
 }
 
 /** @param {number} from @param {number} span */
@@ -51,6 +74,12 @@ function look(from, span) {
   fromNs = Math.max(data.firstNs, Math.min(data.firstNs + data.durationNs - spanNs, from));
   fill(byId("timeline-span"), `${amount(spanNs, "ns")} in sight`);
   surface.redraw();
+}
+
+/** @param {number} start @param {number} end */
+function lookAround(start, end) {
+  const span = Math.max(NARROWEST_NS, (end - start) * 1.5);
+  look((start + end - span) / 2, span);
 }
 
 /** @param {number} factor @param {number} aboutNs stays where it is */
@@ -68,10 +97,12 @@ function paintRow(pen, row, y) {
     const width = Math.max(1, Math.min(right, Math.round(xOf(row.end(mark)))) - x);
     pen.globalAlpha = !state.search || isSearchedFor(row, mark) ? 1 : 0.2;
     const isChosen = state.method !== NONE && row.method(mark) === state.method;
-    pen.fillStyle = isChosen ? colour(row.holdsCalls ? "chosen" : "accent") : row.fill(mark);
+    pen.fillStyle = isChosen
+      ? colour("accent", row.label && !row.holdsCalls ? "pale" : "plain")
+      : row.fill(mark, width);
     pen.fillRect(x, y, width > 3 ? width - 1 : width, row.height - 1);
     if (row.label && width > 30) {
-      pen.fillStyle = colour(isChosen ? "on-accent" : "text");
+      pen.fillStyle = colour(isChosen && row.holdsCalls ? "on-accent" : "text");
       label(pen, row.label(mark), x + 5, y + row.height / 2, width - 10);
     }
     mark = firstEndingAfter(row, nsAt(x + width + 0.5), mark + 1);
@@ -105,15 +136,17 @@ function paint(pen) {
     const y = box.top - top;
     if (y > height || y + box.height < 0) continue;
     pen.fillStyle = colour("sunken");
-    pen.fillRect(0, y, band.isJvm ? width : LABELS_PX - 1, box.height);
+    pen.fillRect(0, y, band.samples ? LABELS_PX - 1 : width, box.height);
     pen.fillStyle = colour("line");
     pen.fillRect(0, y + box.height - 1, width, 1);
     pen.fillStyle = colour("text");
-    pen.font = `${band.isJvm ? 700 : 500} ${FONT}`;
-    label(pen, band.title, 12, y + 11, LABELS_PX - 20);
+    pen.font = `${band.samples ? 500 : 700} ${FONT}`;
+    const indent = band.samples ? 24 : 12;
+    if (band.samples) pen.fillText(band.stacks ? "▾" : "▸", 12, y + 11);
+    label(pen, band.title, indent, y + 11, LABELS_PX - indent - 6);
     pen.font = FONT;
     pen.fillStyle = colour("muted");
-    label(pen, band.subtitle, 12, y + 26, LABELS_PX - 20);
+    label(pen, band.subtitle, indent, y + 26, LABELS_PX - indent - 6);
     for (const { row, top: rowTop } of rows) {
       if (rowTop - top < height && rowTop + row.height > top) paintRow(pen, row, rowTop - top);
     }
@@ -126,11 +159,16 @@ function paint(pen) {
   for (const ns of times) pen.fillText(moment(ns, step), xOf(ns) + 3, RULER_PX / 2);
 }
 
+/** @param {number} y in the canvas */
+function boxAt(y) {
+  return y < RULER_PX ? undefined : placed.find((box) => y + surface.top < box.top + box.height);
+}
+
 /** @param {MouseEvent} event */
 function markAt({ offsetX, offsetY }) {
-  if (offsetX < LABELS_PX || offsetY < RULER_PX) return undefined;
+  if (offsetX < LABELS_PX) return undefined;
   const y = offsetY + surface.top;
-  const rows = placed.find((box) => y < box.top + box.height)?.rows;
+  const rows = boxAt(offsetY)?.rows;
   const row = rows?.find((at) => y >= at.top && y < at.top + at.row.height)?.row;
   if (!row) return undefined;
   const ns = nsAt(offsetX);
@@ -145,8 +183,7 @@ function markAt({ offsetX, offsetY }) {
 /** Opens the timeline on one call. @param {number} call */
 export function showInTimeline(call) {
   update({ tab: "timeline", call });
-  const span = Math.max(NARROWEST_NS, data.calls.span[call] * 1.5);
-  look((data.calls.start[call] + endOf(call) - span) / 2, span);
+  lookAround(data.calls.start[call], endOf(call));
   const holds = (/** @type {Row} */ row) => row.holdsCalls && call >= row.first && call < row.last;
   const y = placed.flatMap((box) => box.rows).find(({ row }) => holds(row))?.top ?? 0;
   surface.reveal(y);
@@ -162,7 +199,7 @@ function followPointer() {
   };
   canvas.onpointermove = (event) => {
     const found = event.buttons ? undefined : markAt(event);
-    canvas.style.cursor = found?.row.holdsCalls ? "pointer" : "grab";
+    canvas.style.cursor = found || event.offsetX < LABELS_PX ? "pointer" : "grab";
     if (found) showTip(event, ...found.row.tip(found.mark));
     else hideTip();
     if (!canvas.hasPointerCapture(event.pointerId)) return;
@@ -171,10 +208,14 @@ function followPointer() {
     look(fromNs - event.movementX * pixelNs(), spanNs);
   };
   canvas.onclick = (event) => {
-    const found = draggedPx < REACH_PX && markAt(event);
-    if (!found || !found.row.holdsCalls) return;
-    update({ call: found.mark, method: data.calls.method[found.mark] });
-    if (event.detail === 2) showInTimeline(found.mark);
+    if (draggedPx >= REACH_PX) return;
+    if (event.offsetX < LABELS_PX) toggleStacks(boxAt(event.offsetY)?.band);
+    const found = markAt(event);
+    if (!found) return;
+    const { row, mark } = found;
+    if (row.method(mark) !== NONE) update({ method: row.method(mark) });
+    if (row.holdsCalls) update({ call: mark });
+    if (event.detail === 2) lookAround(row.start(mark), row.end(mark));
   };
   canvas.onwheel = (event) => {
     if (event.offsetX < LABELS_PX) return;
@@ -210,14 +251,14 @@ export function mountTimeline() {
   followPointer();
   byId("timeline-use").onclick = () => chooseRange([fromNs, fromNs + spanNs]);
   const items = [
-    ["chosen", "Chosen method"],
+    ["accent", "Chosen method"],
     ["sample", "Sample"],
     ["wait", "Off the CPU"],
     ["pause", "GC pause"],
     ["compiler", "Compilation"],
   ];
   fill(byId("timeline-legend"), ...items.map(([name, text]) => legendItem(name, text)));
-  watch(["jvm"], layOut, "timeline");
+  watch(["jvm"], showBands, "timeline");
   watch(["range"], lookAtRange, "timeline");
   watch(["jvm", "search", "method", "call", "dark"], () => surface.redraw(), "timeline");
 }

@@ -15,13 +15,20 @@ import { colour, methodColour } from "./theme.js";
  * @property {(mark: number) => number} start
  * @property {(mark: number) => number} end
  * @property {(mark: number) => number} method or NONE
- * @property {(mark: number) => string} fill
+ * @property {(mark: number, widthPx: number) => string} fill
  * @property {(mark: number) => [string, ...string[]]} tip
  * @property {(mark: number) => string} [label]
  * @property {boolean} [holdsCalls] its marks are indexes of calls
  */
 
-/** @typedef {{title: string, subtitle: string, rows: Row[], isJvm: boolean}} Band */
+/**
+ * @typedef {object} Band
+ * @property {string} title
+ * @property {string} subtitle
+ * @property {Row[]} rows
+ * @property {number[]} [samples] a thread's; a JVM has none
+ * @property {Row[]} [stacks] its sampled stacks, while they are shown
+ */
 
 const CALL_PX = 20;
 const STRIP_PX = 8;
@@ -141,7 +148,7 @@ function callRow(first, last) {
     start: (call) => start[call],
     end: endOf,
     method: (call) => method[call],
-    fill: (call) => methodColour(method[call]),
+    fill: (call, widthPx) => methodColour(method[call], widthPx < 4 ? "strong" : "plain"),
     tip: callTip,
     label: (call) => `${shortName(method[call])}  ${amount(data.values[0][call], "ns")}`,
     holdsCalls: true,
@@ -162,19 +169,18 @@ export function bands() {
     return {
       jvm,
       calls,
-      sampleCount: sampled.length,
+      samples: sampled,
       title: name,
       subtitle: calls ? `${tid} · ${counted(calls, "call")}` : "",
       rows: [sampleRow(sampled), ...callRows, ...(waits[lane] ? [waitRow(waits[lane])] : [])],
-      isJvm: false,
     };
   });
-  const busy = threads.filter((band) => band.calls || band.sampleCount);
-  busy.sort((a, b) => b.calls - a.calls || b.sampleCount - a.sampleCount);
+  const busy = threads.filter((band) => band.calls || band.samples.length);
+  busy.sort((a, b) => b.calls - a.calls || b.samples.length - a.samples.length);
   return data.jvms.flatMap(({ mainClass, pid, host }, jvm) => {
     if (!isJvmShown(jvm)) return [];
     const rows = [pauseRow(pauses[jvm] ?? []), compilationRow(compilations[jvm] ?? [])];
-    const heading = { title: mainClass, subtitle: `${pid} on ${host}`, rows, isJvm: true };
+    const heading = { title: mainClass, subtitle: `${pid} on ${host}`, rows };
     return [heading, ...busy.filter((band) => band.jvm === jvm)];
   });
 }

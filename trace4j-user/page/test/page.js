@@ -97,6 +97,10 @@ const SCENARIOS = {
     await shows(page, "#timeline-span", /12\.[12] ms in sight/);
     await page.locator("#timeline canvas").click({ position: { x: 560, y: 102 } });
     await shows(page, "#inspector", /One call of Cart\.price/, /Cart\.checkout:12/);
+    await page.locator("#timeline canvas").click({ position: { x: 60, y: 72 } });
+    await painted(page);
+    await page.locator("#timeline canvas").hover({ position: { x: 560, y: 130 } });
+    await shows(page, "#tip", /Thread\.run/, /400 samples in a row/);
     await press(page, "w");
     await shows(page, "#timeline-span", /6\.0\d ms in sight/);
 

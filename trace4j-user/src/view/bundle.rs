@@ -21,6 +21,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "surface",
     "plot",
     "overview",
+    "sampled-rows",
     "tracks",
     "timeline",
     "flame-tree",
