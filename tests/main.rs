@@ -20,6 +20,7 @@ mod named;
 mod pairing;
 mod paths;
 mod programs;
+mod tutorial;
 mod undisturbed;
 mod viewer;
 mod weights;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
     trials.extend(programs::trials());
     trials.extend(viewer::trials());
     trials.extend(attach::trials());
+    trials.extend(tutorial::trials());
     trials.extend(kernel::trials());
     trials.extend(command_line::trials());
     trials.extend(accuracy::trials());
