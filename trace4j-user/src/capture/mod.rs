@@ -8,7 +8,9 @@ mod losses;
 mod options;
 mod schedule;
 mod session;
+mod shared;
 mod sink;
+mod start;
 mod threads;
 mod traced;
 mod window;
@@ -80,7 +82,7 @@ pub fn record(
 ) -> Result<Outcome> {
     options.validate()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(session::run(options, targets, duration, output));
+    let outcome = runtime.block_on(start::run(options, targets, duration, output));
     // A handshake with a hung JVM may still be waiting on its own thread.
     runtime.shutdown_background();
     outcome

@@ -1,30 +1,27 @@
 //! The loader's event loop.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use trace4j_ebpf::records::Head;
 
-use super::budget::Account;
-use super::calls::CounterSource;
 use super::host::{self, Signals};
-use super::kernel::{Kernel, Ring, TrapCosts};
-use super::sink::Sink;
+use super::kernel::Ring;
+use super::shared::Shared;
 use super::traced::Traced;
-use super::{Next, Options, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
-use crate::attach::{Event, JvmProcess, Targets, Watcher};
+use super::{Next, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
+use crate::attach::{Event, JvmProcess, Watcher};
 use crate::hotspot::{Hotspot, Memory};
-use crate::naming::Paths;
-use crate::naming::native::NativeSymbols;
 use crate::recording::{Header, Loss, Note, Progress, Record, Writer};
+use crate::text::SUGGESTIONS;
 
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 
@@ -35,24 +32,6 @@ const MAX_START_NS: u64 = 3_000_000_000;
 /// So that a JVM that fills the ring cannot keep the loader from its other work.
 const MAX_RECORDS_AT_ONCE: usize = 20_000;
 
-/// What the JVMs of a session have in common.
-pub struct Shared {
-    pub options: Options,
-    pub header: Header,
-    pub run_start_ns: u64,
-    pub kernel: Kernel,
-    pub costs: TrapCosts,
-    pub counters: Vec<CounterSource>,
-    pub sink: Sink,
-    pub paths: Paths,
-    pub native: NativeSymbols,
-    /// The budget of all JVMs together.
-    pub host: Account,
-    pub windows_opened: u64,
-    /// Windows are being closed for good.
-    pub is_ending: bool,
-}
-
 /// A JVM that is not far enough along to be read, and what its agent has said meanwhile.
 struct Starting {
     process: Arc<JvmProcess>,
@@ -61,7 +40,7 @@ struct Starting {
     retry_ns: u64,
 }
 
-struct Session<'a> {
+pub struct Session<'a> {
     shared: Shared,
     ring: Ring,
     output: &'a mut dyn Output,
@@ -81,65 +60,12 @@ struct Session<'a> {
     loader_cpu_ns: u64,
 }
 
-pub async fn run(
-    options: &Options,
-    targets: Targets,
-    duration: Option<Duration>,
-    output: &mut dyn Output,
-) -> Result<Outcome> {
-    let mut signals = Signals::new()?;
-    let event = options.sampled_event()?;
-    let (counted, counters) = host::counter_sources(options)?;
-    let (mut kernel, ring) = Kernel::load(&counted, event.is_some())?;
-    let costs = kernel.calibrate()?;
-    let period_ns = options.sample_period_ns(&costs, 1 + u32::from(event.is_some()))?;
-    let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
-    kernel.start_sampling(period_ns, event.as_ref())?;
-
-    // A bad pid must not cost the user an older recording, and a bad file must not start a command.
-    let launches = matches!(targets, Targets::Command(_));
-    let pid_count = match &targets {
-        Targets::Pids(pids) => Some(BTreeSet::from_iter(pids).len()),
-        _ => None,
-    };
-    let early_file = launches.then(|| output.open()).transpose()?;
-    let mut watcher = Watcher::start(targets, !options.no_agent)?;
-    host::take_precedence();
-    let recorded = match begin_file(output, early_file, &header).map(Sink::new) {
-        Err(error) => Err(error),
-        Ok(sink) => {
-            let shared = Shared {
-                options: options.clone(),
-                run_start_ns: header.start_ns,
-                host: Account::new(options.budget * f64::from(kernel.cpu_count()), header.start_ns),
-                header,
-                kernel,
-                costs: TrapCosts::new(costs),
-                counters,
-                sink,
-                paths: Paths::default(),
-                native: NativeSymbols::default(),
-                windows_opened: 0,
-                is_ending: false,
-            };
-            Session::new(shared, ring, output, pid_count)
-                .record(&mut watcher, &mut signals, duration)
-                .await
-        }
-    };
-    if let (Err(error), true) = (&recorded, launches) {
-        output.note(&format!("{error:#}; the command goes on untraced"));
-    }
-    let command_status = signals.wait_for_command(watcher).await;
-    match recorded {
-        Ok(outcome) => Ok(Outcome { command_status, ..outcome }),
-        Err(_) if launches => bail!("the recording is incomplete"),
-        Err(error) => Err(error),
-    }
-}
-
 /// An output that goes on after a failed write gets one more try.
-fn begin_file(output: &mut dyn Output, opened: Option<File>, header: &Header) -> Result<Writer> {
+pub fn begin_file(
+    output: &mut dyn Output,
+    opened: Option<File>,
+    header: &Header,
+) -> Result<Writer> {
     match Writer::new(opened.map_or_else(|| output.open(), Ok)?, header.clone()) {
         Ok(writer) => return Ok(writer),
         Err(error) => output.closed(Err(error))?,
@@ -148,7 +74,7 @@ fn begin_file(output: &mut dyn Output, opened: Option<File>, header: &Header) ->
 }
 
 impl<'a> Session<'a> {
-    fn new(
+    pub fn new(
         shared: Shared,
         ring: Ring,
         output: &'a mut dyn Output,
@@ -177,7 +103,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn record(
+    pub async fn record(
         mut self,
         watcher: &mut Watcher,
         signals: &mut Signals,
@@ -363,7 +289,12 @@ impl<'a> Session<'a> {
                 let found = unmatched.iter().find(|(typed, _)| typed == pattern);
                 found
                     .inspect(|(_, names)| {
-                        near.extend(names.iter().take(5 - near.len()).map(|name| name.to_string()))
+                        near.extend(
+                            names
+                                .iter()
+                                .take(SUGGESTIONS - near.len())
+                                .map(|name| name.to_string()),
+                        )
                     })
                     .is_some()
             });

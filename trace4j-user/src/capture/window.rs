@@ -10,7 +10,7 @@ use super::kernel::{Breakpoints, ProbeCosts};
 use super::losses::{self, Losses};
 use super::now_ns;
 use super::schedule::{Catch, WindowPlan};
-use super::session::Shared;
+use super::shared::Shared;
 use super::sink::ThreadLabel;
 use crate::hotspot::Hotspot;
 use crate::naming::{Path, ResolvedCallee};

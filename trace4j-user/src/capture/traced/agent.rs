@@ -3,7 +3,7 @@
 use trace4j_agent::message::{Message, PackedScopes};
 
 use super::Traced;
-use crate::capture::session::Shared;
+use crate::capture::shared::Shared;
 use crate::capture::{losses, now_ns};
 use crate::hotspot::MethodInfo;
 use crate::recording::{GcPause, Record};

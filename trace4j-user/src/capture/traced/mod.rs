@@ -13,7 +13,7 @@ use super::budget::Ledger;
 use super::calls::SentPaths;
 use super::losses::{self, Losses};
 use super::schedule::{Named, Sampled};
-use super::session::Shared;
+use super::shared::Shared;
 use super::sink::JvmLabel;
 use super::threads::Threads;
 use super::window::OpenWindow;
@@ -105,9 +105,7 @@ impl Traced {
 
     /// Comes before each batch of records.
     pub fn before_records(&mut self) {
-        if self.active_ns + IDLE_AFTER_NS > self.refreshed_ns {
-            self.namer.refresh();
-        }
+        self.namer.refresh();
     }
 
     fn refresh_interval_ns(&self, now_ns: u64) -> u64 {

@@ -4,7 +4,7 @@ use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, Recor
 
 use super::{Scheduler, Traced};
 use crate::capture::calls::NamedCall;
-use crate::capture::session::Shared;
+use crate::capture::shared::Shared;
 use crate::capture::threads::NameSource;
 use crate::capture::window::{NamedWait, OpenWindow};
 use crate::capture::{losses, now_ns};

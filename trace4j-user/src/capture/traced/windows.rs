@@ -5,7 +5,7 @@ use trace4j_ebpf::window::Stop;
 use super::{Scheduler, Traced};
 use crate::capture::losses;
 use crate::capture::schedule::WindowPlan;
-use crate::capture::session::Shared;
+use crate::capture::shared::Shared;
 use crate::capture::window::OpenWindow;
 use crate::naming::PhysicalFrame;
 use crate::recording::{Record, Selection, Window, WindowEnd, WindowKind};

@@ -1,0 +1,27 @@
+//! What all the JVMs of a session draw on.
+
+use super::Options;
+use super::budget::Account;
+use super::calls::CounterSource;
+use super::kernel::{Kernel, TrapCosts};
+use super::sink::Sink;
+use crate::naming::Paths;
+use crate::naming::native::NativeSymbols;
+use crate::recording::Header;
+
+pub struct Shared {
+    pub options: Options,
+    pub header: Header,
+    pub run_start_ns: u64,
+    pub kernel: Kernel,
+    pub costs: TrapCosts,
+    pub counters: Vec<CounterSource>,
+    pub sink: Sink,
+    pub paths: Paths,
+    pub native: NativeSymbols,
+    /// The budget of all JVMs together.
+    pub host: Account,
+    pub windows_opened: u64,
+    /// Windows are being closed for good.
+    pub is_ending: bool,
+}

@@ -1,0 +1,74 @@
+//! Sets a session up, and sees a launched command to its end.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::budget::Account;
+use super::host::{self, Signals};
+use super::kernel::{Kernel, TrapCosts};
+use super::session::{Session, begin_file};
+use super::shared::Shared;
+use super::sink::Sink;
+use super::{Options, Outcome, Output};
+use crate::attach::{Targets, Watcher};
+use crate::naming::Paths;
+use crate::naming::native::NativeSymbols;
+
+pub async fn run(
+    options: &Options,
+    targets: Targets,
+    duration: Option<Duration>,
+    output: &mut dyn Output,
+) -> Result<Outcome> {
+    let mut signals = Signals::new()?;
+    let event = options.sampled_event()?;
+    let (counted, counters) = host::counter_sources(options)?;
+    let (mut kernel, ring) = Kernel::load(&counted, event.is_some())?;
+    let costs = kernel.calibrate()?;
+    let period_ns = options.sample_period_ns(&costs, 1 + u32::from(event.is_some()))?;
+    let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
+    kernel.start_sampling(period_ns, event.as_ref())?;
+
+    // A bad pid must not cost the user an older recording, and a bad file must not start a command.
+    let launches = matches!(targets, Targets::Command(_));
+    let pid_count = match &targets {
+        Targets::Pids(pids) => Some(BTreeSet::from_iter(pids).len()),
+        _ => None,
+    };
+    let early_file = launches.then(|| output.open()).transpose()?;
+    let mut watcher = Watcher::start(targets, !options.no_agent)?;
+    host::take_precedence();
+    let recorded = match begin_file(output, early_file, &header).map(Sink::new) {
+        Err(error) => Err(error),
+        Ok(sink) => {
+            let shared = Shared {
+                options: options.clone(),
+                run_start_ns: header.start_ns,
+                host: Account::new(options.budget * f64::from(kernel.cpu_count()), header.start_ns),
+                header,
+                kernel,
+                costs: TrapCosts::new(costs),
+                counters,
+                sink,
+                paths: Paths::default(),
+                native: NativeSymbols::default(),
+                windows_opened: 0,
+                is_ending: false,
+            };
+            Session::new(shared, ring, output, pid_count)
+                .record(&mut watcher, &mut signals, duration)
+                .await
+        }
+    };
+    if let (Err(error), true) = (&recorded, launches) {
+        output.note(&format!("{error:#}; the command goes on untraced"));
+    }
+    let command_status = signals.wait_for_command(watcher).await;
+    match recorded {
+        Ok(outcome) => Ok(Outcome { command_status, ..outcome }),
+        Err(_) if launches => bail!("the recording is incomplete"),
+        Err(error) => Err(error),
+    }
+}
