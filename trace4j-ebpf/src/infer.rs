@@ -16,6 +16,9 @@ pub const MAX_CHECKS: usize = 128;
 /// For each CPU.
 pub const KNOWN_PATHS: u32 = 128;
 
+const COPY_WORDS: usize = 512;
+const COPY_BYTES: u32 = 4 * COPY_WORDS as u32 - 8;
+
 /// One inference in this many is checked by a walk.
 const CHECK_EVERY: u32 = 32;
 
@@ -49,6 +52,39 @@ pub enum Lookup {
     Check,
 }
 
+/// Reads the words to check. One copy of a stretch of stack costs about as much as two single words.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct StackReader {
+    base: u64,
+    /// Nonzero if a data watchpoint is armed: a copy would trap on it, or be slowed by it.
+    by_word: u32,
+    /// How far below the base the copy starts.
+    height_bytes: u32,
+    copy: [u32; COPY_WORDS],
+}
+
+impl StackReader {
+    #[inline(always)]
+    pub fn start(&mut self, base: u64, by_word: bool) {
+        (self.base, self.by_word, self.height_bytes) = (base, by_word.into(), 0);
+    }
+
+    #[inline(always)]
+    fn low_half(&mut self, machine: impl Machine, height_bytes: u32) -> u32 {
+        let slot = self.base.wrapping_sub(u64::from(height_bytes));
+        if self.by_word != 0 || height_bytes == 0 {
+            return machine.value(slot);
+        }
+        if self.height_bytes.wrapping_sub(height_bytes) >= COPY_BYTES {
+            self.height_bytes = height_bytes;
+            let words = index_below::<COPY_WORDS>(height_bytes.min(COPY_BYTES) / 4);
+            machine.read(slot, bytemuck::cast_slice_mut(&mut self.copy[..words]));
+        }
+        self.copy[index_below::<COPY_WORDS>(self.height_bytes.wrapping_sub(height_bytes) / 4)]
+    }
+}
+
 #[inline(always)]
 pub fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(23) ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15)
@@ -66,15 +102,14 @@ pub fn table_index(key: u64) -> u32 {
 
 impl KnownPath {
     #[inline(always)]
-    pub fn look_up(&mut self, machine: impl Machine, key: u64, stack_base: u64) -> Lookup {
+    pub fn look_up(&mut self, machine: impl Machine, key: u64, stack: &mut StackReader) -> Lookup {
         if self.key != key || self.ambiguous != 0 {
             return Lookup::Miss;
         }
         self.confirmed = 0;
         machine.repeat(self.frame_count, |index| {
             let check = &self.checks[index_below::<MAX_CHECKS>(index)];
-            let slot = stack_base.wrapping_sub(u64::from(check.height_bytes));
-            let holds = machine.value::<u32>(slot) == check.low_half;
+            let holds = stack.low_half(machine, check.height_bytes) == check.low_half;
             self.confirmed = self.confirmed.wrapping_add(u32::from(holds));
             holds
         });

@@ -39,6 +39,12 @@ shared_enum!(Role {
     ECHO_BEFORE = 11,
 });
 
+impl Role {
+    pub fn is_on_code(self) -> bool {
+        matches!(self, Self::ENTRY | Self::RETURN | Self::THROW | Self::ECHO_AFTER)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Watch {
@@ -66,6 +72,9 @@ pub struct Plan {
     /// It stops after so many samples of its thread: without a call, and in all. 0 for never.
     pub idle_ticks: u32,
     pub max_ticks: u32,
+    /// Nonzero if any watch is on data rather than on code.
+    pub watches_data: u32,
+    pub unused: u32,
 }
 
 shared_enum!(

@@ -8,7 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
 use bytemuck::Pod;
 use trace4j_ebpf::classify::Step;
-use trace4j_ebpf::infer::{KNOWN_PATHS, KnownPath};
+use trace4j_ebpf::infer::{KNOWN_PATHS, KnownPath, StackReader};
 use trace4j_ebpf::machine::index_below;
 use trace4j_ebpf::records::{Call, Frame, Head, MAX_FRAMES, Stack, StackHead, ThreadName, Wait};
 use trace4j_ebpf::tables::*;
@@ -88,6 +88,7 @@ pub struct Scratch {
     pub call: Call,
     pub wait: Wait,
     pub name: ThreadName,
+    pub stack_reader: StackReader,
     pub walker: Walker,
 }
 

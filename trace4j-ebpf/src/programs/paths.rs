@@ -16,7 +16,8 @@ pub fn find(jvm: &JvmLayout, window: &mut Window, scratch: &mut Scratch) {
     let height_bytes = stack_base.wrapping_sub(scratch.walker.registers.sp);
     let key = infer::key(scratch.head.jvm_serial, height_bytes, scratch.step.return_pc);
     let Some(known) = maps::known_path(infer::table_index(key)) else { return };
-    let lookup = known.look_up(Current, key, stack_base);
+    scratch.stack_reader.start(stack_base, window.plan.watches_data != 0);
+    let lookup = known.look_up(Current, key, &mut scratch.stack_reader);
     if lookup == Lookup::Hit {
         let entry = &mut window.innermost().entry;
         (entry.path, entry.path_inferred) = (known.path, 1);

@@ -205,7 +205,7 @@ impl OpenWindow {
         let correction = Correction {
             costs: ProbeCosts { trap_ns, ..shared.costs.typical },
             flags: self.plan.flags,
-            watches_data: self.plan.watches_data(),
+            watches_data: self.plan.kernel.watches_data != 0,
             counters: &shared.counters,
             slower_than_ns: shared.header.slower_than_ns,
         };

@@ -195,9 +195,7 @@ impl Kernel {
         let program = self.program("on_trap")?;
         let open = |watch: &Watch| -> io::Result<Counter> {
             let breakpoint = match watch.role {
-                Role::ENTRY | Role::RETURN | Role::THROW | Role::ECHO_AFTER => {
-                    Breakpoint::execute(watch.address)
-                }
+                role if role.is_on_code() => Breakpoint::execute(watch.address),
                 Role::SLOT | Role::INNER_SLOT | Role::EXIT_SLOT => {
                     Breakpoint::read_write(watch.address, 1)
                 }

@@ -36,17 +36,13 @@ impl WindowPlan {
         self.watches().iter().any(|watch| watch.role == role)
     }
 
-    pub fn watches_data(&self) -> bool {
-        let executes = [Role::ENTRY, Role::RETURN, Role::THROW, Role::ECHO_AFTER];
-        self.watches().iter().any(|watch| !executes.contains(&watch.role))
-    }
-
     /// Adds a watch, if a register is left for it.
     fn add(&mut self, watch: Watch) {
         let is_new = self.watches().iter().all(|known| known.address != watch.address);
         if let Some(free) = self.kernel.watches.get_mut(self.watch_count).filter(|_| is_new) {
             *free = watch;
             self.watch_count += 1;
+            self.kernel.watches_data |= u32::from(!watch.role.is_on_code());
         }
     }
 }
