@@ -7,6 +7,7 @@ mod support;
 
 mod accuracy;
 mod attach;
+mod analysis;
 mod callees;
 mod code_lifetime;
 mod collectors;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
     trials.extend(viewer::trials());
     trials.extend(attach::trials());
     trials.extend(tutorial::trials());
+    trials.extend(analysis::trials());
     trials.extend(kernel::trials());
     trials.extend(command_line::trials());
     trials.extend(accuracy::trials());

@@ -1,0 +1,139 @@
+//! The reading commands on saved recordings. These need no root.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use libtest_mimic::Trial;
+use serde_json::Value;
+use trace4j::analysis::synthetic::{MS, SECOND, START_NS, Synthetic};
+use trace4j::recording::*;
+
+use super::item_with;
+use crate::support::{Finished, Suite, require_program, run, trace4j, trace4j_path};
+
+/// Clears the screen, sets the title, forges a line and reverses the text after it.
+const HOSTILE: &str = "\x1b[2J\x1b]0\x07\r\nFORGED\u{9b}\u{202e}";
+
+const COMMANDS: [&str; 6] = [
+    "report a.t4j",
+    "explain a.t4j *.serve*",
+    "phases a.t4j",
+    "jit a.t4j",
+    "jit a.t4j *.serve*",
+    "diff a.t4j b.t4j",
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut suite = Suite::new("analysis");
+    suite.test("hostile_names_stay_text_in_a_pipe", in_a_pipe);
+    suite.test("hostile_names_stay_text_on_a_terminal", on_a_terminal);
+    suite.test("mistakes_are_named_and_a_cut_file_is_read", mistakes);
+    suite.into_trials()
+}
+
+/// Has the text in every name that a traced program or its host chooses.
+fn recording(text: &str, wall_ns: u64) -> Synthetic {
+    let (host, event, counters) = (text.into(), text.into(), vec![text.into()]);
+    let named_methods = vec!["*.serve*".into(), format!("absent{text}")];
+    let mut made = Synthetic::with_header(Header {
+        host,
+        event,
+        counters,
+        named_methods,
+        ..Synthetic::header()
+    });
+    let (jvm, serve) = (made.jvm, format!("app.Main{text}.main:3;app.Shop.serve{text}"));
+    let slow_thread = made.use_thread(text);
+    let fast_thread = made.use_thread("fast");
+    made.push(Record::Note(Note { jvm: Some(jvm), text: text.into() }));
+    made.push(Record::Loss(Loss { jvm: None, reason: text.into(), count: 1 }));
+    for index in 0..60 {
+        let (start_ns, is_slow) = (START_NS + index * SECOND, index % 5 == 0);
+        made.thread = if is_slow { slow_thread } else { fast_thread };
+        made.samples(
+            start_ns,
+            if is_slow { 4 } else { 1 },
+            &format!("{serve}:7;+app.Cache.fill{text}"),
+        );
+        let call = made.call(&serve, start_ns, if is_slow { 40 * wall_ns } else { wall_ns });
+        made.window(vec![Invocation { counters: vec![index], ..call }]);
+    }
+    made
+}
+
+fn saved(text: &str) -> Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    recording(text, MS).save(&folder.path().join("a.t4j"));
+    let mut other = recording(text, 3 * MS);
+    other.use_jvm(7, text);
+    other.save(&folder.path().join("b.t4j"));
+    Ok(folder)
+}
+
+fn run_in(folder: &Path, words: &str) -> Result<Finished> {
+    run(trace4j().current_dir(folder).args(words.split(' ')))
+}
+
+fn ensure_inert(words: &str, output: &str) -> Result<()> {
+    let is_active = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
+    ensure!(output.contains("FORGED"), "{words} shows no name:\n{output}");
+    ensure!(!output.contains(is_active) && !output.contains("\nFORGED"), "{words}: {output:?}");
+    Ok(())
+}
+
+fn in_a_pipe() -> Result<()> {
+    let folder = saved(HOSTILE)?;
+    for words in COMMANDS.into_iter().chain(["report b.t4j"]) {
+        ensure_inert(words, &run_in(folder.path(), words)?.success()?.stdout)?;
+        ensure_inert(words, &run_in(folder.path(), &format!("{words} --json"))?.success()?.stdout)?;
+    }
+    ensure_inert("an error", &run_in(folder.path(), "report b.t4j --jvm 1")?.stderr)?;
+    let report: Value =
+        serde_json::from_str(&run_in(folder.path(), "report a.t4j --json")?.stdout)?;
+    item_with(&report["methods"], "method", HOSTILE)?;
+    Ok(())
+}
+
+fn on_a_terminal() -> Result<()> {
+    let (script, folder) = (require_program("script", "bsdutils")?, saved(HOSTILE)?);
+    for words in COMMANDS {
+        let line = format!("stty cols 100 rows 40; set -f; \"$TRACE4J\" {words}");
+        let mut command = Command::new(&script);
+        command.args(["-qec", &line, "/dev/null"]).current_dir(&folder).env_remove("NO_COLOR");
+        command.env("TRACE4J", trace4j_path()).env("TERM", "xterm").env("SHELL", "/bin/sh");
+        let shown = run(&mut command)?.success()?.stdout.replace("\r\n", "\n");
+        ensure!(shown.contains("\x1b[1m"), "{words} is not styled: {shown:?}");
+        let styles = ["0", "1", "2", "31", "32"];
+        let plain =
+            styles.iter().fold(shown, |text, code| text.replace(&format!("\x1b[{code}m"), ""));
+        ensure_inert(words, &plain)?;
+    }
+    Ok(())
+}
+
+fn mistakes() -> Result<()> {
+    let folder = saved("X")?;
+    for (words, cause) in [
+        ("explain a.t4j Shop.srveX", "nearest: app.Shop.serveX"),
+        ("explain a.t4j fillX", "inlined into Shop.serveX"),
+        ("report a.t4j --metric cycles", "it has wall, cpu, off-cpu, alloc, X"),
+        ("report a.t4j --from 2h", "the recording lasts 59.0 s"),
+        ("phases a.t4j --weight 5", "from 0 to 1"),
+        ("diff a.t4j b.t4j --fail-above 10", "like 1%"),
+        ("diff a.t4j b.t4j --fail-above 10% --to 1s", "nothing to check"),
+        ("jit a.t4j c.t4j", "cannot read c.t4j"),
+    ] {
+        let finished = run_in(folder.path(), words)?;
+        ensure!(
+            !finished.status.success() && finished.stderr.contains(cause),
+            "{words}: {}",
+            finished.stderr
+        );
+    }
+    let whole = std::fs::read(folder.path().join("a.t4j"))?;
+    std::fs::write(folder.path().join("cut.t4j"), &whole[..whole.len() - 9])?;
+    let cut = run_in(folder.path(), "report cut.t4j")?.success()?;
+    ensure!(cut.stderr.contains("cut off"), "{}", cut.stderr);
+    Ok(())
+}
