@@ -99,6 +99,7 @@ fn known_phases(jdk: &Jdk) -> Result<()> {
 
 fn crunch(jdk: &Jdk, factor: &str) -> Result<Recording> {
     let program = jdk.program("Crunch")?.only_tier(Tier::C2).args([factor]);
+    let program = program.flags(["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"]);
     let program = program.out_of_line("Crunch::changing").out_of_line("Crunch::steady");
     let recorder = Recorder::attached(program).seconds(3.0);
     recorder.until_calls("Crunch.changing", 300).until_calls("Crunch.steady", 300).record()

@@ -21,6 +21,14 @@ impl<'a> Timeline<'a, Wait> {
     pub(super) fn of_waits(trace: &'a Trace) -> Self {
         Self::new(trace, &trace.waits, |wait| wait.thread, |wait| wait.start_ns)
     }
+
+    /// The part of a call's time off the CPU in which it could have run.
+    pub(super) fn preempted_ns(&self, call: &Invocation) -> u64 {
+        let off_cpu_ns = call.wall_ns.saturating_sub(call.cpu_ns);
+        let waits = if off_cpu_ns > 0 { self.inside(call) } else { &[] };
+        let preempted = waits.iter().filter(|wait| wait.preempted).map(|wait| wait.duration_ns);
+        preempted.fold(0, u64::saturating_add).min(off_cpu_ns)
+    }
 }
 
 impl<'a, T> Timeline<'a, T> {

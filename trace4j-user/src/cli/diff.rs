@@ -92,12 +92,7 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
         _ => format!("{worse} worse, {better} better"),
     };
     let methods = if compared == 1 { "method" } else { "methods" };
-    page.heading(
-        &title,
-        &format!(
-            "in the {noun} of a mean call, among {compared} {methods} timed well enough in both"
-        ),
-    );
+    page.heading(&title, &format!("{compared} {methods} compared by the {noun} of a mean call"));
     page.blank();
     let headings = ["old", "new", "change", "interval", "timed", "share of CPU", "method"];
     let mut table = Table::new(&headings, &["timed", "share of CPU"]);

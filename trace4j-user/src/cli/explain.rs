@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::input::{Filters, MetricChoice};
 use super::page::{Page, Tone, print_json};
-use crate::analysis::explain::{Contrast, Explanation, Factor, Group};
+use crate::analysis::explain::{Contrast, Explanation, Factor, FactorKind, Group};
 use crate::analysis::{Metric, ratio};
 use crate::text::{bytes, count, duration, parse_percent, percent};
 
@@ -157,6 +157,13 @@ fn contrast(
             &lead(metric, found.unexplained, found.unexplained / gap),
             Tone::Faint,
             "in smaller parts",
+        );
+    }
+    if found.causes.first().is_some_and(|cause| cause.kind == FactorKind::Preempted) {
+        page.say(
+            "  ",
+            Tone::Plain,
+            "The host was short of CPU. --metric cpu shows what the method itself does.",
         );
     }
     if !found.associations.is_empty() {

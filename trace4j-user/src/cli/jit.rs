@@ -196,7 +196,7 @@ fn inlinings(page: &mut Page, title: &str, inlinings: &[Inlining], top: usize) {
 fn listing(page: &mut Page, listing: &Listing) {
     let owner = listing.method.as_deref().map_or("", |method| page.name(method));
     let about = format!(
-        "{} code {} of {owner}, {} samples; a sample lands just after the instruction that was slow",
+        "{} code {} of {owner}, {} samples; a sample lands on or just after the instruction that was slow",
         listing.tier.map_or("compiled", Tier::name),
         listing.compile_id,
         listing.samples
@@ -226,4 +226,9 @@ fn listing(page: &mut Page, listing: &Listing) {
         }
     }
     page.table(&table);
+    if listing.coarse_sources {
+        let words = "This code is older than the trace, so a line may be that of the next call or loop \
+                     end. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.";
+        page.say("  ", Tone::Faint, words);
+    }
 }

@@ -120,7 +120,8 @@ impl Page {
     /// Starts a section.
     pub fn heading(&mut self, title: &str, remark: &str) {
         self.blank();
-        let title = std::iter::once((Tone::Strong, title));
+        let title = if remark.is_empty() { title.into() } else { format!("{title}:") };
+        let title = std::iter::once((Tone::Strong, title.as_str()));
         let remark = remark.split_terminator(' ').map(|word| (Tone::Faint, word));
         self.flow("", title.chain(remark), self.prose_columns());
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::analysis::profile::{Profile, ratio};
 use crate::analysis::report::named_methods;
@@ -35,11 +36,24 @@ pub struct Estimate {
     tiers: [f64; 4],
 }
 
-/// The variance of the logarithm of a mean, and its degrees of freedom.
+/// The uncertainty of a mean, in shares of it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Error {
-    pub variance: f64,
-    pub freedom: f64,
+    standard: f64,
+    freedom: f64,
+    /// The mean of the lowest cluster.
+    lowest: f64,
+}
+
+impl Error {
+    /// How far the logarithm of the true mean may lie below the estimate's, and how far above.
+    ///
+    /// Costs are skewed. One huge call may be all that raised a mean, and a tail may have been missed.
+    pub(super) fn margins(self, level: f64) -> (f64, f64) {
+        let student = StudentsT::new(0.0, 1.0, self.freedom).expect("the freedom is at least 2");
+        let step = student.inverse_cdf(level) * self.standard;
+        (-(1.0 - step).max(self.lowest / 2.0).min(1.0).ln(), step)
+    }
 }
 
 impl Estimate {
@@ -86,11 +100,7 @@ pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
                 let Some(mut value) = metric.of(call.invocation) else { continue };
                 if matches!(metric, Metric::Wall | Metric::OffCpu) {
                     // Waiting for a CPU measures the host's load, not the program.
-                    let preempted =
-                        waits.inside(call.invocation).iter().filter(|wait| wait.preempted);
-                    let lost_ns =
-                        preempted.map(|wait| wait.duration_ns).fold(0, u64::saturating_add);
-                    value -= lost_ns.min(call.invocation.wall_ns - call.invocation.cpu_ns);
+                    value -= waits.preempted_ns(call.invocation);
                 }
                 let own = gathered.entry(call.invocation.method).or_default();
                 if own
@@ -158,18 +168,20 @@ fn error(clusters: &[(f64, f64)], floor: f64) -> Option<Error> {
     let add =
         |part: &[(f64, f64)]| part.iter().fold((0.0, 0.0), |all, it| (all.0 + it.0, all.1 + it.1));
     let (weight, sum) = add(clusters);
+    let lowest = clusters.iter().map(|part| part.1 / part.0).fold(f64::MAX, f64::min);
+    let lowest = lowest.max(floor) / (sum / weight).max(floor);
     let between = |parts: &[(f64, f64)]| {
         let count = parts.len() as f64;
         let squares: f64 = parts.iter().map(|part| (part.1 - part.0 * sum / weight).powi(2)).sum();
         let variance = squares * count / (count - 1.0) / sum.max(floor * weight).powi(2);
         // A few heavy parts carry as little information as a few parts.
         let effective = weight * weight / parts.iter().map(|part| part.0 * part.0).sum::<f64>();
-        Error { variance, freedom: (effective - 1.0).max(2.0) }
+        Error { standard: variance.sqrt(), freedom: (effective - 1.0).max(2.0), lowest }
     };
     (clusters.len() >= MIN_CLUSTERS).then(|| {
         let stretches: Vec<_> =
             clusters.chunks(clusters.len().div_ceil(STRETCHES)).map(add).collect();
         let (fine, coarse) = (between(clusters), between(&stretches));
-        if coarse.variance > fine.variance { coarse } else { fine }
+        if coarse.standard > fine.standard { coarse } else { fine }
     })
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 pub use self::estimate::Estimate;
 use self::estimate::estimates;
@@ -164,20 +164,14 @@ impl Comparison {
         else {
             return;
         };
-        let variance = old.variance + new.variance;
-        // Welch's degrees of freedom.
-        let freedom = variance.powi(2)
-            / (old.variance.powi(2) / old.freedom + new.variance.powi(2) / new.freedom);
-        let chance = match StudentsT::new(0.0, 1.0, freedom) {
-            Ok(distribution) if variance > 1e-18 => {
-                distribution.inverse_cdf(level) * variance.sqrt()
-            }
-            _ => 0.0,
-        };
+        let ((old_below, old_above), (new_below, new_above)) =
+            (old.margins(level), new.margins(level));
         // The probe's cost is known to about half the resolution, in each recording.
         let least = self.old.mean.min(self.new.mean).max(metric.floor());
-        let margin = chance + drift.ln_1p() + (metric.floor() / 2.0 / least).ln_1p();
-        let [low, high] = [-margin, margin].map(|step| (change.ln_1p() + step).min(50.0).exp_m1());
+        let allowance = drift.ln_1p() + (metric.floor() / 2.0 / least).ln_1p();
+        let steps =
+            [-new_below.hypot(old_above) - allowance, new_above.hypot(old_below) + allowance];
+        let [low, high] = steps.map(|step| (change.ln_1p() + step).min(50.0).exp_m1());
         self.interval = Some(Interval { low, high });
         if low > 0.0 {
             self.verdict = Verdict::Worse;

@@ -90,3 +90,18 @@ fn a_method_that_vanishes_shows_as_a_shift() {
     let shifts: Vec<_> = diff.shifts.iter().map(|it| (it.method.as_str(), it.new_share)).collect();
     assert_eq!(shifts, [("A.f", 0.0), ("A.g", 1.0)]);
 }
+
+#[test]
+fn one_huge_call_is_no_change() {
+    let mut made = Synthetic::new();
+    made.samples(START_NS, 100, "A.f");
+    for window in 0..40 {
+        made.calls(
+            "A.f",
+            START_NS + window * SECOND,
+            &[MS, if window == 7 { 900 * MS } else { MS }],
+        );
+    }
+    let diff = Diff::new(&single("A.f", 8, MS, 0), &made.open(), "wall", 0.1).unwrap();
+    assert!(diff.methods[0].change > Some(10.0) && diff.methods[0].verdict == Verdict::Unchanged);
+}

@@ -25,6 +25,8 @@ pub struct Listing {
     /// The method that was compiled, where its compilation is known.
     pub method: Option<String>,
     pub tier: Option<Tier>,
+    /// Compiled before tracing began, when HotSpot keeps lines and inlining only at safepoints.
+    pub coarse_sources: bool,
     pub address: u64,
     /// Those in this code that had the method in question running.
     pub samples: u64,
@@ -87,6 +89,7 @@ impl Listing {
             compile_id: body.compile_id,
             method: code.map(|code| trace.method(code.method).name.clone()),
             tier: code.map(|code| code.tier),
+            coarse_sources: code.is_none_or(|code| code.time_ns.is_none()),
             address: body.address,
             samples,
             share,

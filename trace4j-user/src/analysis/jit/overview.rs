@@ -40,7 +40,7 @@ pub struct Compiled {
     pub compilations: usize,
     /// How often C2 compiled it again in one JVM, which follows a deoptimisation.
     pub recompilations: usize,
-    /// Of its latest compilation.
+    /// Of the compilation that ran most, or else the latest.
     pub size_bytes: Option<u32>,
     pub inlined_methods: Option<usize>,
 }
@@ -69,11 +69,16 @@ impl Overview {
                 size_bytes: own().map(|code| u64::from(code.size_bytes)).sum(),
             }
         };
+        let mut hits: FxHashMap<_, u64> = FxHashMap::default();
+        for (thread, code) in view.samples().filter_map(|it| Some((it.thread, it.code?))) {
+            *hits.entry((trace.thread(thread).jvm, code.compile_id)).or_default() += 1;
+        }
         let compiled = |(id, share): (MethodId, f64)| {
             let (tier_shares, codes) = &methods[&id];
             // C1 compiles with and without profiling, and each loop has its own OSR version.
             let optimised: Vec<_> =
                 codes.iter().filter(|code| code.tier == Tier::C2 && !code.osr).collect();
+            let main = codes.iter().max_by_key(|code| hits.get(&(code.jvm, code.compile_id)));
             Compiled {
                 method: trace.method(id).name.clone(),
                 descriptor: trace.method(id).descriptor.clone(),
@@ -84,8 +89,8 @@ impl Overview {
                     .windows(2)
                     .filter(|pair| pair[0].jvm == pair[1].jvm)
                     .count(),
-                size_bytes: codes.last().map(|code| code.size_bytes),
-                inlined_methods: codes.last().map(|code| code.inlined.len()),
+                size_bytes: main.map(|code| code.size_bytes),
+                inlined_methods: main.map(|code| code.inlined.len()),
             }
         };
         let ranked = most_first(methods.iter().map(|(id, (shares, _))| (*id, shares.iter().sum())));

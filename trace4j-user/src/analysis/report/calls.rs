@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::analysis::paths::PathGroups;
 use crate::analysis::profile::ratio;
 use crate::analysis::shape::Trend;
+use crate::analysis::timeline::Timeline;
 use crate::analysis::{Distribution, Metric, Moments, Summary, View};
 use crate::recording::*;
 
@@ -19,7 +20,6 @@ pub(super) struct Calls {
     pub wall_ns: f64,
     pub cpu_ns: f64,
     /// Of the timed calls alone, to compare with their waits.
-    pub unweighted_wall_ns: f64,
     pub unweighted_off_cpu_ns: f64,
     alloc_bytes: Moments,
     unresolved_weight: f64,
@@ -50,7 +50,6 @@ impl Calls {
         self.weight += weight;
         self.wall_ns += weight * invocation.wall_ns as f64;
         self.cpu_ns += weight * invocation.cpu_ns as f64;
-        self.unweighted_wall_ns += invocation.wall_ns as f64;
         self.unweighted_off_cpu_ns += invocation.wall_ns.saturating_sub(invocation.cpu_ns) as f64;
         if let Some(value) = value {
             self.values.add(value, weight);
@@ -90,6 +89,8 @@ pub(super) struct MethodCalls {
     /// The weighted sum of the metric under each whole path.
     pub totals: FxHashMap<StackId, f64>,
     pub trend: Trend,
+    /// Weighted, like the sums in `all`.
+    pub preempted_ns: f64,
     pub unfinished: u64,
     pub longest_unfinished_ns: u64,
     pub exceptions: u64,
@@ -106,6 +107,7 @@ pub(super) fn gather(
     groups: &PathGroups,
 ) -> Result<FxHashMap<MethodId, MethodCalls>> {
     let mut methods: FxHashMap<MethodId, MethodCalls> = FxHashMap::default();
+    let waits = Timeline::of_waits(&view.trace);
     let (start_ns, end_ns) = (view.start_ns(), view.end_ns());
     let in_view_ns = |from: u64, to: u64| to.min(end_ns).saturating_sub(from.max(start_ns)) as f64;
     view.for_each_window(|window, calls| {
@@ -127,6 +129,7 @@ pub(super) fn gather(
             }
             let value = metric.of(invocation);
             method.all.add(call, value);
+            method.preempted_ns += call.weight * waits.preempted_ns(invocation) as f64;
             method.exceptions += u64::from(invocation.exit == Exit::Exception);
             method.slowed += u64::from(invocation.flags.intersects(Flags::SLOWED));
             if let Some(value) = value {

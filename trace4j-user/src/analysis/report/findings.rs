@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::gain::excess_share;
+use super::gain::above_median;
 use super::{Facts, MIN_CALLS, MethodRow};
 use crate::analysis::Metric;
 use crate::analysis::names::short_name;
@@ -109,8 +109,12 @@ impl Finder<'_> {
 
     /// Whether there are enough calls, and enough at stake, to say how they vary.
     fn matters(&self, row: &MethodRow) -> bool {
-        let is_hot = self.facts.total(row.id) >= MIN_SHARE * self.whole;
-        row.figures.calls.invocations >= MIN_CALLS && (is_hot || row.coverage.is_some())
+        let timed = row.figures.calls.invocations;
+        match row.coverage {
+            Some(_) => timed >= MIN_CALLS,
+            // Three windows or more, so not the luck of one moment.
+            None => timed >= 2 * MIN_CALLS && self.facts.total(row.id) >= MIN_SHARE * self.whole,
+        }
     }
 
     fn hot(&mut self, row: &MethodRow) {
@@ -151,7 +155,13 @@ impl Finder<'_> {
         let (metric, values) = (self.facts.metric, &self.facts.calls[&row.id].all.values);
         let (importance, timed) = (ratio(row.excess, self.whole), row.figures.calls.invocations);
         let noun = metric.noun(&self.facts.view.trace);
-        let excess = percent(excess_share(values, metric.floor()));
+        let excess = above_median(values, metric.floor(), 0.0);
+        // The finding on preemption covers it, and the method is not to blame.
+        let preempted_ns = self.facts.calls[&row.id].preempted_ns;
+        if matches!(metric, Metric::Wall | Metric::OffCpu) && preempted_ns > excess / 2.0 {
+            return;
+        }
+        let excess = percent(ratio(excess, summary.total));
         let modes = two_modes(values, metric.floor());
         // Where the slow mode is the usual one, the median hides what the fast one shows.
         let slow_usually = modes.is_some_and(|modes| modes.slow_share >= 0.5);
@@ -278,19 +288,16 @@ impl Finder<'_> {
     }
 
     fn preempted(&mut self) {
-        let waits = self.facts.view.waits().filter(|wait| wait.preempted);
-        let (times, lost_ns) =
-            waits.fold((0, 0.0), |sum, wait| (sum.0 + 1, sum.1 + wait.duration_ns as f64));
-        let timed_ns: f64 =
-            self.facts.calls.values().map(|calls| calls.all.unweighted_wall_ns).sum();
-        let share = ratio(lost_ns, timed_ns).min(1.0);
+        let calls = || self.facts.calls.values();
+        let lost_ns: f64 = calls().map(|calls| calls.preempted_ns).sum();
+        let share = ratio(lost_ns, calls().map(|calls| calls.all.wall_ns).sum());
+        let times = self.facts.view.waits().filter(|wait| wait.preempted).count();
         if share >= 0.1 && times >= 3 {
             let headline =
                 format!("Timed calls waited for a CPU for {} of their time", percent(share));
             let evidence = format!(
-                "They were preempted {times} times, for {} in all: the host or the container is short \
-                 of CPU. --metric cpu leaves this out.",
-                duration(lost_ns)
+                "They were preempted {times} times: the host or the container is short of CPU. That \
+                 hides how they vary by themselves, which --metric cpu shows."
             );
             self.add(FindingKind::Preempted, None, share, [headline, evidence]);
         }

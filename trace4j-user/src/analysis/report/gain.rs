@@ -10,6 +10,9 @@ use crate::analysis::profile::ratio;
 use crate::analysis::{Distribution, Metric};
 use crate::recording::{FrameKind, MethodId};
 
+/// So few calls may be chance, and must not decide a rank.
+const OUTLIERS: f64 = 3.0;
+
 /// Both are amounts of the report's metric.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Gain {
@@ -37,7 +40,13 @@ pub(super) fn gains(facts: &Facts<'_>) -> FxHashMap<MethodId, Gain> {
         let sampled = facts.profile.of(id);
         let is_comparable = sampled.recursive_ns <= 0.1 * sampled.total_ns;
         let out_of_line = 1.0 - ratio(sampled.inlined_ns, sampled.total_ns);
-        let share = || excess_share(&calls.all.values, facts.metric.floor());
+        let share = || {
+            // Waiting counts only in a named method, here as in its own cost.
+            let is_sampled = facts.metric == Metric::Wall && !facts.named.contains(&id);
+            let waiting = if is_sampled { calls.all.off_cpu_ns() } else { 0.0 };
+            let above = above_median(&calls.all.values, facts.metric.floor(), OUTLIERS);
+            ratio((above - waiting).max(0.0), calls.all.values.moments().total() - waiting)
+        };
         (calls.all.timed >= MIN_CALLS && is_comparable)
             .then(|| facts.total(id) * out_of_line * share())
     };
@@ -47,11 +56,12 @@ pub(super) fn gains(facts: &Facts<'_>) -> FxHashMap<MethodId, Gain> {
     gains
 }
 
-/// The share of the sum that lies above the median.
-pub(super) fn excess_share(values: &Distribution, floor: f64) -> f64 {
-    let [median] = values.quantiles([0.5]);
-    let above = |(value, weight): (f64, f64)| weight * (value - median - floor).max(0.0);
-    ratio(values.points().into_iter().map(above).sum(), values.moments().total())
+/// The part of the sum that lies above the median. The largest `outliers` calls count only as much
+/// as the next.
+pub(super) fn above_median(values: &Distribution, floor: f64, outliers: f64) -> f64 {
+    let [median, cap] = values.quantiles([0.5, 1.0 - outliers / values.moments().count() as f64]);
+    let above = |(value, weight): (f64, f64)| weight * (value.min(cap) - median - floor).max(0.0);
+    values.points().into_iter().map(above).sum()
 }
 
 /// Takes each method's amount out of that of its nearest callers that have one, so that a chain of

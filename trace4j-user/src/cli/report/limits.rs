@@ -84,6 +84,10 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
             duration(quality.resolution_ns as f64)
         ));
     }
+    let few = |row: &&MethodRow| (1..100).contains(&row.figures.calls.invocations);
+    if let Some(names) = some(shown().filter(few)) {
+        items.push(format!("With under 100 timed calls, p99 is just the longest or so: {names}."));
+    }
     let untimed = || shown().filter(|row| row.figures.calls.invocations == 0);
     if let Some(names) = some(untimed().filter(|row| row.inlined_share >= 0.995)) {
         items

@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         let file = args.input.as_typed();
         Sheet { page: Page::for_stdout(), view: &view, report: &report, metric }
-            .write(&file, args.top.unwrap_or(20), args.sort)
+            .write(&file, args.top, args.sort)
             .print()?;
     }
     Ok(ExitCode::SUCCESS)
@@ -100,10 +100,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
 pub(super) fn about(view: &View, report: &Report, metric: Metric) -> String {
     let mut sheet = Sheet { page: Page::default(), view, report, metric };
     sheet.summary();
-    let rows = report.methods.iter().enumerate();
-    let rows = rows.filter(|(rank, row)| *rank < 20 || row.coverage.is_some());
-    limits::write(&mut sheet.page, report, &Vec::from_iter(rows.map(|(_, row)| row)));
+    limits::write(&mut sheet.page, report, &shown(view, report, None));
     sheet.page.into_plain_text()
+}
+
+/// The first rows, and those of named methods. Unless the user chose, what a sample or two merely
+/// passed through is left out.
+fn shown<'a>(view: &View, report: &'a Report, top: Option<usize>) -> Vec<&'a MethodRow> {
+    let is_chosen = top.is_some() || !view.filter.methods.is_empty();
+    let matters = |row: &&MethodRow| {
+        let Figures { self_share, total_share, calls, .. } = &row.figures;
+        is_chosen
+            || row.coverage.is_some()
+            || calls.invocations > 0
+            || *self_share >= 0.005
+            || *total_share >= 0.05
+    };
+    let rows = report.methods.iter().filter(matters).enumerate();
+    let rows = rows.filter(|(rank, row)| *rank < top.unwrap_or(20) || row.coverage.is_some());
+    rows.map(|(_, row)| row).collect()
 }
 
 struct Sheet<'a> {
@@ -114,12 +129,10 @@ struct Sheet<'a> {
 }
 
 impl Sheet<'_> {
-    fn write(mut self, file: &str, top: usize, order: Order) -> Page {
-        let rows = self.report.methods.iter().enumerate();
-        let rows = rows.filter(|(rank, row)| *rank < top || row.coverage.is_some());
-        let rows: Vec<_> = rows.map(|(_, row)| row).collect();
+    fn write(mut self, file: &str, top: Option<usize>, order: Order) -> Page {
+        let rows = shown(self.view, self.report, top);
         self.summary();
-        if rows.is_empty() {
+        if self.report.methods.is_empty() {
             self.page.blank();
             let advice = "No Java method was sampled or timed. An idle JVM gives no samples: name a \
                           method with record --method to time it even while it waits.";
@@ -260,7 +273,12 @@ impl Sheet<'_> {
     }
 
     fn paths(&mut self, rows: &[&MethodRow]) {
-        let with_paths = rows.iter().filter(|row| !row.paths.is_empty()).enumerate();
+        let most = rows.iter().map(|row| row.gain).fold(0.0, f64::max);
+        let is_asked_for =
+            |row: &MethodRow| row.coverage.is_some() || !self.view.filter.methods.is_empty();
+        let matters = |row: &MethodRow| row.gain >= 0.1 * most || is_asked_for(row);
+        let with_paths =
+            rows.iter().filter(|row| !row.paths.is_empty() && matters(row)).enumerate();
         let chosen =
             with_paths.filter(|(rank, row)| *rank < METHODS_WITH_PATHS || row.coverage.is_some());
         let chosen: Vec<_> = chosen.map(|(_, row)| *row).collect();
@@ -273,7 +291,7 @@ impl Sheet<'_> {
         let mut table = Table::new(&headings, EXPENDABLE);
         for row in chosen {
             let remark = match row.path_count > row.paths.len() {
-                true => format!("{} of {} paths", row.paths.len(), row.path_count),
+                true => format!("({} of {} paths)", row.paths.len(), row.path_count),
                 false => String::new(),
             };
             table.push(Row {
@@ -323,8 +341,8 @@ fn remark(row: &MethodRow) -> String {
         }
         _ => {}
     }
-    if row.interpreted_share >= 0.5 {
-        remarks.push("interpreted".into());
+    if row.interpreted_share >= 0.5 && row.figures.self_share >= 0.01 {
+        remarks.push(format!("own time {:.0}% interpreted", row.interpreted_share * 100.0));
     }
     if row.slowed > 0 {
         remarks.push(format!("{} slowed", row.slowed));
