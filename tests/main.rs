@@ -6,8 +6,8 @@
 mod support;
 
 mod accuracy;
-mod attach;
 mod analysis;
+mod attach;
 mod callees;
 mod code_lifetime;
 mod collectors;

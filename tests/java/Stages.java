@@ -3,8 +3,8 @@ import java.lang.management.ThreadMXBean;
 
 /**
  * Known phases. Of each round's 10 ms of CPU time, {@code parse} takes 50%, {@code check} 30% and
- * {@code emit} 19%. {@code log} is too small to be one, and {@code step} too fine. Only {@code emit}
- * allocates.
+ * {@code emit} 19%. {@code log} is too small to be one, and {@code step} too fine. Only
+ * {@code emit} allocates.
  */
 public final class Stages {
   private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();

@@ -148,6 +148,20 @@ impl<'a> Profile<'a> {
         hosts
     }
 
+    /// The line of a method and the callee there, if any, that have most of its total time, with
+    /// their share of it.
+    pub(super) fn main_step(&self, method: MethodId) -> Option<(Vec<Site>, f64)> {
+        let step = |&(stack, time_ns): &(StackId, f64)| {
+            let inside = java_frames(self.trace, stack).take_while(|at| at.method != method);
+            let own = java_frames(self.trace, stack).find(|at| at.method == method)?;
+            Some(((own.line, inside.last().map(|callee| callee.method)), time_ns))
+        };
+        let &((line, callee), time_ns) = summed(self.stacks.iter().filter_map(step)).first()?;
+        let mut sites = vec![Site::new(self.trace, method, line)];
+        sites.extend(callee.map(|callee| Site::new(self.trace, callee, 0)));
+        Some((sites, ratio(time_ns, self.of(method).total_ns)))
+    }
+
     /// The callers that most of a method's self time has in common, root first and ending in the
     /// method's own hottest line, with the share of the self time that they account for.
     pub(super) fn main_path(&self, method: MethodId, depth: usize) -> (Vec<Site>, f64) {

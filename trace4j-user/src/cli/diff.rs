@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::input::{Filters, MetricChoice};
-use super::page::{Page, Row, Table, Tone, print_json};
+use super::page::{Page, Row, Table, Tone, counted, print_json};
 use super::say;
 use crate::analysis::diff::{Comparison, Diff, Estimate, Verdict};
 use crate::analysis::{Metric, parameters};
@@ -91,8 +91,8 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
         0 => "No change".into(),
         _ => format!("{worse} worse, {better} better"),
     };
-    let methods = if compared == 1 { "method" } else { "methods" };
-    page.heading(&title, &format!("{compared} {methods} compared by the {noun} of a mean call"));
+    let methods = counted(compared as u64, "method");
+    page.heading(&title, &format!("{methods} compared by the {noun} of a mean call"));
     page.blank();
     let headings = ["old", "new", "change", "interval", "timed", "share of CPU", "method"];
     let mut table = Table::new(&headings, &["timed", "share of CPU"]);
@@ -122,12 +122,18 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
         page.table(&table);
     }
     page.blank();
+    if with(Verdict::TooFewCalls) > compared {
+        let advice = "Most methods were timed too seldom. Record for longer, or name those that \
+                      matter with record --method.";
+        page.say("", Tone::Plain, advice);
+    }
     let preemption = match metric {
         Metric::Wall | Metric::OffCpu => " Time spent waiting for a CPU is left out.",
         _ => "",
     };
     let method = format!(
-        "The intervals hold together at {:.0}%, and allow for {} of drift between runs (--drift).{preemption}",
+        "The intervals hold together at {:.0}%, and allow for {} of drift between runs \
+         (--drift).{preemption}",
         diff.confidence * 100.0,
         percent(diff.drift)
     );

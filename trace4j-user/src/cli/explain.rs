@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::input::{Filters, MetricChoice};
-use super::page::{Page, Tone, print_json};
+use super::page::{Page, Tone, counted, print_json};
 use crate::analysis::explain::{Contrast, Explanation, Factor, FactorKind, Group};
 use crate::analysis::{Metric, ratio};
 use crate::text::{bytes, count, duration, parse_percent, percent};
@@ -81,8 +81,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn summary(page: &mut Page, explanation: &Explanation, metric: Metric) {
     let (all, summary) = (&explanation.all, &explanation.summary);
     let estimate = if all.mean_wall_ns < Metric::Wall.floor() { "at least" } else { "about" };
-    let calls =
-        format!("{} calls timed, of {estimate} {}", all.invocations, count(all.estimated_calls));
+    let calls = format!(
+        "{} timed, of {estimate} {}",
+        counted(all.invocations, "call"),
+        count(all.estimated_calls)
+    );
     page.heading(&explanation.signature(), &calls);
     let [mean, p50, p99, max] =
         [summary.mean, summary.p50, summary.p99, summary.max].map(|it| metric.show(it));

@@ -125,7 +125,8 @@ fn history(page: &mut Page, history: &History, metric: Metric, top: usize) {
     history.listings.iter().for_each(|found| listing(page, found));
     if history.listings.is_empty() {
         page.blank();
-        page.say("", Tone::Plain, "No instructions to show: a recording keeps only the compiled code that was sampled often.");
+        let words = "No instructions to show: only code that was sampled often is kept.";
+        page.say("", Tone::Plain, words);
     }
 }
 
@@ -196,7 +197,7 @@ fn inlinings(page: &mut Page, title: &str, inlinings: &[Inlining], top: usize) {
 fn listing(page: &mut Page, listing: &Listing) {
     let owner = listing.method.as_deref().map_or("", |method| page.name(method));
     let about = format!(
-        "{} code {} of {owner}, {} samples; a sample lands on or just after the instruction that was slow",
+        "{} code {} of {owner}, {} samples; a sample lands on or just after a slow instruction",
         listing.tier.map_or("compiled", Tier::name),
         listing.compile_id,
         listing.samples
@@ -227,8 +228,8 @@ fn listing(page: &mut Page, listing: &Listing) {
     }
     page.table(&table);
     if listing.coarse_sources {
-        let words = "This code is older than the trace, so a line may be that of the next call or loop \
-                     end. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.";
+        let words = "This code is older than the trace, so a line may be that of the next call or \
+                     loop end. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.";
         page.say("  ", Tone::Faint, words);
     }
 }

@@ -187,6 +187,11 @@ impl Page {
     }
 }
 
+/// `1 sample`, `2 samples`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A word as a shell must be given it.
 pub fn quoted(word: &str) -> String {
     match word.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c)) {

@@ -17,11 +17,13 @@ pub struct Args {
     input: Input,
 
     /// The share of the run that a phase takes at least, callees included: 0 to 1
-    #[arg(long, value_name = "SHARE", value_parser = parse_share, default_value_t = Thresholds::default().weight)]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    #[arg(default_value_t = Thresholds::default().weight)]
     weight: f64,
 
     /// The share of the run that its mean call takes at least: 0 to 1
-    #[arg(long, value_name = "SHARE", value_parser = parse_share, default_value_t = Thresholds::default().grain)]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    #[arg(default_value_t = Thresholds::default().grain)]
     grain: f64,
 
     /// Print JSON, which record --phases takes
@@ -87,7 +89,8 @@ fn phase_table(page: &mut Page, found: &Phases) {
     for phase in &found.phases {
         let Phase { share, own_share, invocations, estimated_calls, mean_ns, cov, .. } = *phase;
         let mut cells = vec![percent(share), percent(own_share), invocations.to_string()];
-        cells.extend([count(estimated_calls), duration(mean_ns), format!("{cov:.2}")]);
+        cells.extend([count(estimated_calls), duration(mean_ns)]);
+        cells.push(if invocations > 1 { format!("{cov:.2}") } else { "-".into() });
         let mean = |it: &&Variation| phase.counters.get(&it.metric).map(|own| it.id.show(own.mean));
         cells.extend(counters.iter().map(|counter| mean(counter).unwrap_or_default()));
         cells.push(sparkline(&phase.activity));

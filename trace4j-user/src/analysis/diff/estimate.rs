@@ -12,7 +12,10 @@ use crate::analysis::{Metric, View};
 use crate::recording::{Exit, MethodId, Selection};
 
 /// Fewer clusters than this give no usable variance.
-const MIN_CLUSTERS: usize = 4;
+const MIN_CLUSTERS: usize = 3;
+
+/// A window on a named method may last the whole run, so its calls are divided this many ways.
+const NAMED_RUNS: usize = 5;
 
 /// Neighbouring windows are alike too, so the variance is also taken between this many stretches.
 const STRETCHES: usize = 10;
@@ -91,9 +94,8 @@ pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
         (Profile::new(view), named_methods(view), Timeline::of_waits(&view.trace));
     let mut gathered: FxHashMap<MethodId, Gathered> = FxHashMap::default();
     view.for_each_window(|window, calls| {
-        // A window on a named method may last the whole run, and has to be its own replication.
         let is_long = matches!(window.selection, Selection::Named { .. });
-        let run_calls = if is_long { calls.len().div_ceil(MIN_CLUSTERS) } else { calls.len() };
+        let run_calls = if is_long { calls.len().div_ceil(NAMED_RUNS) } else { calls.len() };
         for run in calls.chunks(run_calls.max(1)) {
             let start_ns = run[0].invocation.start_ns;
             for call in run.iter().filter(|call| call.invocation.exit != Exit::Unfinished) {
@@ -158,7 +160,7 @@ fn clusters(mut runs: Vec<Run>) -> Clusters {
     let by_window = runs.chunk_by(|a, b| a.window == b.window);
     let windows = by_window.clone().count();
     let mut groups: Vec<_> =
-        if windows >= MIN_CLUSTERS { by_window.collect() } else { runs.chunks(1).collect() };
+        if windows >= NAMED_RUNS { by_window.collect() } else { runs.chunks(1).collect() };
     groups.sort_by_key(|group| group[0].start_ns);
     Clusters { windows, sums: groups.into_iter().map(total).collect() }
 }

@@ -107,10 +107,21 @@ impl<'a> Evidence<'a> {
                 }
             }
         })?;
+        // Every sample in the method tells where a mean call's time goes, timed call or not.
+        let is_called = |at: &Frame| at.method == method && matches!(at.kind, FrameKind::Java(_));
+        let samples = view.samples_of_any_method();
+        for sample in samples.filter(|it| trace.frames_leaf_first(it.stack).any(is_called)) {
+            evidence.sides[ALL]
+                .samples
+                .entry(sample.stack)
+                .or_default()
+                .add_one(view.sample_ns(sample) as f64);
+        }
         Ok(evidence)
     }
 
     fn add_call(&mut self, side: usize, call: &Call<'_>, value: f64) {
+        let samples = if side == ALL { &[] } else { self.samples.inside(call.invocation) };
         let (side, Call { invocation, weight, .. }) = (&mut self.sides[side], *call);
         side.values.add(value, weight);
         let metric_count = Metric::all(self.trace).count();
@@ -132,7 +143,7 @@ impl<'a> Evidence<'a> {
         for label in labels.into_iter().chain(has_path.then_some(Label::Caller(invocation.stack))) {
             side.labels.entry(label).or_default().add(value, weight);
         }
-        for sample in self.samples.inside(invocation) {
+        for sample in samples {
             side.samples.entry(sample.stack).or_default().add_one(weight);
         }
         // Each nanosecond off the CPU is given to one cause, and to a GC pause first.

@@ -57,7 +57,7 @@ pub struct Group {
     pub mean_wall_ns: f64,
     pub mean_cpu_ns: f64,
     pub mean_alloc_bytes: Option<f64>,
-    /// The clock samples that fell inside them.
+    /// The clock samples that fell inside them; for all calls, inside untimed ones too.
     pub samples: u64,
 }
 
@@ -200,7 +200,11 @@ impl Contrast {
         let gap = slow.mean - typical.mean;
         let differs = slow.mean >= MIN_CONTRAST * typical.mean && gap >= evidence.metric.floor();
         (typical.invocations > 0 && differs).then(|| {
-            let causes = ranked_factors(parts::parts(evidence, SLOW, Some(TYPICAL)), gap);
+            let mut causes = parts::parts(evidence, SLOW, Some(TYPICAL));
+            // Parts in which typical calls spend more offset the others.
+            let fit = ratio(gap, causes.iter().map(|it| it.amount.max(0.0)).sum()).min(1.0);
+            causes.iter_mut().for_each(|cause| cause.amount *= fit);
+            let causes = ranked_factors(causes, gap);
             let unexplained = (gap - causes.iter().map(|it| it.amount).sum::<f64>()).max(0.0);
             let associations = ranked_factors(associations::associations(evidence), gap);
             let Split { two_modes, slow_from, .. } = split;

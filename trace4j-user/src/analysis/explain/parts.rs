@@ -120,7 +120,8 @@ impl Parts<'_> {
             false => (
                 "on the CPU",
                 format!(
-                    "Only {samples} samples fell inside: too few to say where. Record for longer, or with a higher --frequency."
+                    "Too few samples fell inside to say where ({samples}). Record with --method, or \
+                     for longer."
                 ),
             ),
         };

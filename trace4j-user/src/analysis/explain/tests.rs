@@ -23,7 +23,8 @@ fn outline(factors: &[Factor]) -> Vec<(&str, u64)> {
 #[test]
 fn samples_name_the_code_that_only_slow_calls_run() {
     let contrast = explained(|made, call| {
-        let path = "A.main:1;A.get:6;+Cache.load:2;Cache.rebuild:30;java.util.HashMap.put:1;java.util.HashMap.hash";
+        let path = "A.main:1;A.get:6;+Cache.load:2;Cache.rebuild:30;\
+                    java.util.HashMap.put:1;java.util.HashMap.hash";
         made.samples(call.start_ns, 1, "A.main:1;A.get:5;A.find:9");
         made.samples(call.start_ns + 10 * MS, 4, path);
         vec![call]
@@ -93,7 +94,7 @@ fn a_single_call_is_broken_down() {
     made.wait(START_NS + 10 * MS, 20 * MS, "A.get:2;java.lang.Thread.sleep");
     made.wait(START_NS + 30 * MS, 30 * MS, "A.get:3");
     made.window(vec![call]);
-    made.samples(START_NS + SECOND, 5, "A.get:1;+A.tiny");
+    made.samples(START_NS + SECOND, 5, "A.other:1;+A.tiny");
     let view = made.open();
     let explanation = Explanation::new(&view, "A.get", Metric::Wall, None).unwrap();
     let expected =
@@ -101,5 +102,16 @@ fn a_single_call_is_broken_down() {
     assert_eq!(outline(&explanation.breakdown), expected);
     assert!(explanation.contrast.is_none());
     let error = Explanation::new(&view, "A.tiny", Metric::Wall, None).unwrap_err().to_string();
-    assert!(error.contains("inlined into A.get"), "{error}");
+    assert!(error.contains("inlined into A.other"), "{error}");
+}
+
+#[test]
+fn samples_outside_timed_calls_break_down_a_mean_call() {
+    let mut made = Synthetic::new();
+    made.calls("A.get", START_NS, &[4 * MS; 10]);
+    made.samples(START_NS + SECOND, 30, "A.get:1;A.hash:8");
+    made.samples(START_NS + 2 * SECOND, 10, "A.get:2");
+    let explanation = Explanation::new(&made.open(), "A.get", Metric::Wall, None).unwrap();
+    let expected = [("in A.hash:8 ← A.get:1", 3), ("in its own code, at A.get:2", 1)];
+    assert_eq!(outline(&explanation.breakdown), expected);
 }

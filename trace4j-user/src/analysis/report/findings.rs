@@ -13,7 +13,7 @@ use crate::analysis::waiting::{blocked_sites, is_idle};
 use crate::recording::{MethodId, StackId};
 use crate::text::{count, duration, percent};
 
-const MAX_FINDINGS: usize = 5;
+const MAX_FINDINGS: usize = 6;
 const MAX_OF_A_KIND: usize = 2;
 
 /// A method with less of the whole cost than this is not worth a finding.
@@ -117,6 +117,17 @@ impl Finder<'_> {
         }
     }
 
+    /// A sentence on where the samples put most of a method's time, if they agree.
+    fn main_step(&self, row: &MethodRow) -> String {
+        let is_sampled = self.samples_in(row.figures.total_ns) >= MIN_SAMPLES;
+        match self.facts.profile.main_step(row.id).filter(|step| is_sampled && step.1 >= 0.4) {
+            Some((path, share)) => {
+                format!(" {} of its CPU time is in {}.", percent(share), chain(&path))
+            }
+            None => String::new(),
+        }
+    }
+
     fn hot(&mut self, row: &MethodRow) {
         let (share, samples) = (row.figures.self_share, self.samples_in(row.figures.self_ns));
         if share < 0.1 || samples < MIN_SAMPLES {
@@ -180,6 +191,7 @@ impl Finder<'_> {
                 percent(modes.slow_share)
             );
             let importance = importance.max(ratio(row.gain, self.whole) / 2.0);
+            let evidence = evidence + &self.main_step(row);
             self.add(FindingKind::TwoModes, Some(row), importance, [headline, evidence]);
         } else if summary.cov >= 0.75 && summary.p99 >= 3.0 * summary.p50.max(metric.floor()) {
             let headline = format!(
@@ -193,6 +205,7 @@ impl Finder<'_> {
                  more than the median.",
                 summary.cov
             );
+            let evidence = evidence + &self.main_step(row);
             self.add(FindingKind::Dispersion, Some(row), importance, [headline, evidence]);
         }
     }
@@ -216,6 +229,7 @@ impl Finder<'_> {
         let importance = 2.0 * ratio(row.gain, self.whole) * (1.0 - growth.early / growth.late);
         self.found
             .retain(|other| other.id != Some(row.id) || other.kind != FindingKind::Dispersion);
+        let evidence = evidence + &self.main_step(row);
         self.add(FindingKind::Growth, Some(row), importance, [headline, evidence]);
     }
 
@@ -236,7 +250,8 @@ impl Finder<'_> {
         let is_one = times[0].1 > time_ns / 2.0;
         let advice = match is_one {
             true => {
-                "A method that stays interpreted may be too large to compile, or be deoptimised again and again."
+                "A method that stays interpreted may be too large to compile, or be deoptimised \
+                 again and again."
             }
             false => "It is spread over many methods, as in a JVM that is warming up.",
         };
@@ -299,7 +314,8 @@ impl Finder<'_> {
                 "They were preempted {times} times: the host or the container is short of CPU. That \
                  hides how they vary by themselves, which --metric cpu shows."
             );
-            self.add(FindingKind::Preempted, None, share, [headline, evidence]);
+            // It is the host's doing, so what the code does comes first.
+            self.add(FindingKind::Preempted, None, share / 10.0, [headline, evidence]);
         }
     }
 

@@ -5,17 +5,17 @@ use crate::analysis::short_name;
 use crate::cli::page::{Page, Tone};
 use crate::text::{count, duration, percent};
 
-/// The most notes and reasons of loss on a terminal's page.
-const MAX_LISTED: usize = 12;
+const MAX_NOTES: usize = 12;
+const MAX_INLINED: usize = 5;
 
 pub(super) fn write(page: &mut Page, report: &Report, shown: &[&MethodRow]) {
     let named: Vec<_> = shown.iter().filter(|row| row.coverage.is_some()).collect();
     section(page, "Named methods", named.iter().map(|row| coverage(row, report)).collect());
     section(page, "Not resolved", unresolved(report, shown));
     let quality = &report.quality;
-    let mut notes: Vec<_> = quality.notes.iter().take(MAX_LISTED).cloned().collect();
-    if quality.notes.len() > MAX_LISTED {
-        notes.push(format!("--json has {} more.", quality.notes.len() - MAX_LISTED));
+    let mut notes: Vec<_> = quality.notes.iter().take(MAX_NOTES).cloned().collect();
+    if quality.notes.len() > MAX_NOTES {
+        notes.push(format!("--json has {} more.", quality.notes.len() - MAX_NOTES));
     }
     section(page, "Notes", notes);
     page.heading("Tracing", "");
@@ -56,7 +56,8 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
     if !row.inlined_into.is_empty() {
         let hosts = row.inlined_into.iter().take(3).map(|host| short_name(&host.method));
         words += &format!(
-            " It is inlined into {}, where it has no calls to time; samples give it {} of the CPU time there.",
+            " It is inlined into {}, where it has no calls to time; samples give it {} of the \
+             CPU time there.",
             hosts.collect::<Vec<_>>().join(", "),
             percent(row.inlined_share * row.figures.total_share)
         );
@@ -74,13 +75,21 @@ fn some<'a>(rows: impl Iterator<Item = &'a MethodRow>) -> Option<String> {
     }
 }
 
+fn inlined_into(row: &MethodRow) -> Option<String> {
+    let (first, rest) = row.inlined_into.split_first()?;
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    let (name, share) = (short_name(&row.method), percent(row.figures.total_share));
+    Some(format!("{name} ({share}), inlined into {}{more}", short_name(&first.method)))
+}
+
 fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     let (all, quality) = (&report.methods, &report.quality);
     let shown = || shown.iter().copied();
     let mut items = Vec::new();
     if let Some(names) = some(shown().filter(|row| row.figures.calls.unresolved_share >= 0.5)) {
         items.push(format!(
-            "Most calls of {names} are shorter than the resolution of {}. A count marked ≥ is only a lower bound; shares of time hold.",
+            "Most calls of {names} are shorter than the resolution of {}. A count marked ≥ is \
+             only a lower bound; shares of time hold.",
             duration(quality.resolution_ns as f64)
         ));
     }
@@ -89,9 +98,10 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
         items.push(format!("With under 100 timed calls, p99 is just the longest or so: {names}."));
     }
     let untimed = || shown().filter(|row| row.figures.calls.invocations == 0);
-    if let Some(names) = some(untimed().filter(|row| row.inlined_share >= 0.995)) {
-        items
-            .push(format!("Only seen inlined, so with a share of the time but no calls: {names}."));
+    let inlined = untimed().filter(|row| row.inlined_share >= 0.995).filter_map(inlined_into);
+    let inlined: Vec<_> = inlined.take(MAX_INLINED).collect();
+    if !inlined.is_empty() {
+        items.push(format!("Only seen inlined, so with no calls to time: {}.", inlined.join("; ")));
     }
     if let Some(names) =
         some(untimed().filter(|row| row.inlined_share < 0.995 && row.figures.self_ns > 0.0))
@@ -112,7 +122,7 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     }
     if let Some(names) = some(all.iter().filter(|row| row.slowed > 0)) {
         items.push(format!(
-            "Watching may have slowed {} calls, whose times are upper bounds: {names}.",
+            "Watching may have slowed {} of the calls, whose times are upper bounds: {names}.",
             all.iter().map(|row| row.slowed).sum::<u64>()
         ));
     }
@@ -190,7 +200,7 @@ fn tracing(quality: &Quality) -> Vec<(&'static str, Tone, String)> {
         lines.push((
             if index == 0 { "lost" } else { "" },
             Tone::Plain,
-            format!("{count} {reason}"),
+            format!("{reason}: {count}"),
         ));
     }
     if losses.is_empty() {

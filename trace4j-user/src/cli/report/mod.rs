@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::input::{Input, MetricChoice};
-use super::page::{Page, Row, Table, Tone, print_json, quoted};
+use super::page::{Page, Row, Table, Tone, counted, print_json, quoted};
 use crate::analysis::report::{Figures, FindingKind, MethodRow, Options, Report};
-use crate::analysis::{Metric, TimeSplit, View, parameters, ratio, short_name};
+use crate::analysis::{Metric, TimeSplit, View, parameters, ratio};
 use crate::text::{bytes, count, duration, percent};
 
 /// The methods at the top of the table whose call paths are shown.
@@ -19,7 +19,7 @@ const HEADINGS: [&str; 13] = [
     "gain", "self", "total", "timed", "calls", "mean", "p50", "p99", "max", "CoV", "on CPU",
     "alloc", "method",
 ];
-const EXPENDABLE: &[&str] = &["max", "on CPU", "calls", "alloc", "mean", "gain"];
+const EXPENDABLE: &[&str] = &["on CPU", "max", "alloc", "mean", "calls", "gain"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -168,12 +168,15 @@ impl Sheet<'_> {
         self.page.heading(&title, about.trim_end_matches([',', ' ']));
         let pauses = match report.gc_pauses {
             0 => String::new(),
-            pauses => format!(", {pauses} GC pauses ({})", duration(report.gc_pause_ns)),
+            pauses => format!(
+                ", {} ({})",
+                counted(pauses as u64, "GC pause"),
+                duration(report.gc_pause_ns)
+            ),
         };
-        let counts = format!(
-            "{length}, {} samples, {} timed calls{pauses}",
-            report.samples, report.invocations
-        );
+        let (samples, calls) =
+            (counted(report.samples, "sample"), counted(report.invocations, "timed call"));
+        let counts = format!("{length}, {samples}, {calls}{pauses}");
         self.page.say("", Tone::Plain, &counts);
         if report.samples > 0 {
             self.page.say("", Tone::Plain, &time_split(&report.cpu));
@@ -331,18 +334,13 @@ pub(super) fn time_split(cpu: &TimeSplit) -> String {
 /// What a reader must know to take a row's figures rightly.
 fn remark(row: &MethodRow) -> String {
     let mut remarks = Vec::new();
-    match &row.inlined_into[..] {
-        [first, rest @ ..] if row.inlined_share >= 0.995 && row.figures.calls.invocations == 0 => {
-            let more = if rest.is_empty() { String::new() } else { format!(" +{}", rest.len()) };
-            remarks.push(format!("inlined into {}{more}", short_name(&first.method)));
-        }
-        _ if row.inlined_share >= 0.1 => {
-            remarks.push(format!("{:.0}% inlined", row.inlined_share * 100.0))
-        }
-        _ => {}
+    if row.inlined_share >= 0.995 {
+        remarks.push("inlined".into());
+    } else if row.inlined_share >= 0.1 {
+        remarks.push(format!("{:.0}% inlined", row.inlined_share * 100.0));
     }
     if row.interpreted_share >= 0.5 && row.figures.self_share >= 0.01 {
-        remarks.push(format!("own time {:.0}% interpreted", row.interpreted_share * 100.0));
+        remarks.push(format!("{:.0}% interpreted", row.interpreted_share * 100.0));
     }
     if row.slowed > 0 {
         remarks.push(format!("{} slowed", row.slowed));
