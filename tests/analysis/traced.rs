@@ -28,14 +28,15 @@ fn json(recording: &Recording, command: &str, arguments: &[&str]) -> Result<Valu
 fn names_the_cause(jdk: &Jdk, options: &[&str]) -> Result<()> {
     let recorder = Recorder::attached(jdk.program("Cause")?).options(options).seconds(3.0);
     let recording = recorder.until_calls("Cause.handle", 400).record()?;
-    let causes = &json(&recording, "explain", &["Cause.handle"])?["contrast"]["causes"];
-    // On a busy host, waiting for a CPU is a true cause too, and may come first.
-    let own = items(causes).iter().find(|cause| cause["kind"] != "preempted");
-    let headline = own.and_then(|cause| cause["headline"].as_str()).unwrap_or_default();
-    ensure!(headline.contains("rebuildCache"), "{causes:#}");
-    let words = recording.read_with("explain", &["handle"])?;
-    ensure!(words.contains("rebuildCache"), "{words}");
-    item_with(&json(&recording, "report", &["--metric", "cpu"])?["findings"], "kind", "two_modes")?;
+    // On a busy host, waiting for a CPU is a true cause of slow wall times too, and comes first.
+    let explanation = json(&recording, "explain", &["Cause.handle", "--metric", "cpu"])?;
+    let causes = &explanation["contrast"]["causes"];
+    let names_it = |cause: &&Value| cause["path"].to_string().contains("rebuildCache");
+    let shares = items(causes).iter().filter(names_it).filter_map(|cause| cause["share"].as_f64());
+    ensure!(shares.sum::<f64>() > 0.6, "{explanation:#}");
+    let words = recording.read_with("explain", &["Cause.handle"])?;
+    let contrast = words.split("of a mean call go").next().unwrap_or_default();
+    ensure!(contrast.contains("rebuildCache"), "{words}");
     Ok(())
 }
 

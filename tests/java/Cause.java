@@ -1,7 +1,5 @@
 /** One call of {@code handle} in eight enters {@code rebuildCache}, through an interface. */
 public final class Cause {
-  private static final long MICROSECOND = 1000;
-
   private Cause() {}
 
   interface Cache {
@@ -11,19 +9,20 @@ public final class Cause {
   static final class Prices implements Cache {
     @Override
     public void rebuildCache() {
-      Driver.spin(8000 * MICROSECOND);
+      Stages.work(8000);
     }
   }
 
   static final class Stock implements Cache {
     @Override
     public void rebuildCache() {
-      Driver.spin(9000 * MICROSECOND);
+      Stages.work(9000);
     }
   }
 
   public static void main(String[] args) {
     Cache[] caches = {new Prices(), new Prices(), new Stock()};
+    lookUp();
     Driver.ready();
     for (int request = 0; Driver.running(); request++) {
       handle(caches[request % caches.length], request % 8 == 5);
@@ -38,6 +37,6 @@ public final class Cause {
   }
 
   static void lookUp() {
-    Driver.spin(500 * MICROSECOND);
+    Stages.work(500);
   }
 }

@@ -69,6 +69,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             "Its calls are alike: the slow ones cost barely more than the typical ones.",
         ),
     }
+    let first_cause = explanation.contrast.as_ref().and_then(|found| found.causes.first());
+    if metric == Metric::Wall && first_cause.is_some_and(|it| it.kind == FactorKind::Preempted) {
+        // A host that is short of CPU must not hide what the method itself does.
+        let exact = format!("{}{}", explanation.method, explanation.descriptor);
+        if let Some(own) = Explanation::new(&view, &exact, Metric::Cpu, args.slowest)?.contrast {
+            let gap = duration(own.slow.mean - own.typical.mean);
+            let remark = format!("where the extra {gap} of the costliest calls go (--metric cpu)");
+            page.heading("By CPU time alone", &remark);
+            factors(&mut page, &own.causes, Metric::Cpu);
+        }
+    }
     if !explanation.breakdown.is_empty() {
         let title = format!("Where the {} of a mean call go", metric.format(explanation.all.mean));
         page.heading(&title, "");
@@ -160,13 +171,6 @@ fn contrast(
             &lead(metric, found.unexplained, found.unexplained / gap),
             Tone::Faint,
             "in smaller parts",
-        );
-    }
-    if found.causes.first().is_some_and(|cause| cause.kind == FactorKind::Preempted) {
-        page.say(
-            "  ",
-            Tone::Plain,
-            "The host was short of CPU. --metric cpu shows what the method itself does.",
         );
     }
     if !found.associations.is_empty() {
