@@ -29,6 +29,7 @@ pub fn trials() -> Vec<Trial> {
     suite.test("hostile_names_stay_text_in_a_pipe", in_a_pipe);
     suite.test("hostile_names_stay_text_on_a_terminal", on_a_terminal);
     suite.test("mistakes_are_named_and_a_cut_file_is_read", mistakes);
+    suite.test("a_recording_of_format_1_still_opens", format_1);
     suite.into_trials()
 }
 
@@ -135,5 +136,24 @@ fn mistakes() -> Result<()> {
     std::fs::write(folder.path().join("cut.t4j"), &whole[..whole.len() - 9])?;
     let cut = run_in(folder.path(), "report cut.t4j")?.success()?;
     ensure!(cut.stderr.contains("cut off"), "{}", cut.stderr);
+    Ok(())
+}
+
+/// The file is a real recording of `Cause`. It must never be made anew: users keep theirs too.
+fn format_1() -> Result<()> {
+    let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/samples"));
+    let trace = Trace::open(&[folder.join("format-1.t4j")])?;
+    ensure!(trace.warnings.is_empty(), "{:?}", trace.warnings);
+    let mut sums = [0; 5];
+    trace.for_each_call(|Call { invocation: call, .. }| {
+        let own = [1, call.wall_ns, call.cpu_ns, call.alloc_bytes.unwrap_or(0), call.counters[0]];
+        sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+    })?;
+    ensure!(sums == [166, 9_587_940_311, 262_722_730, 808, 1], "{sums:?}");
+    let counts = [trace.samples.len(), trace.compilations.len()];
+    ensure!(counts == [36, 70] && trace.jvms[0].jdk == "25.0.3", "{counts:?}");
+    let words = run_in(folder, "explain format-1.t4j Cause.handle")?.success()?.stdout;
+    let parts = ["preempted", "By CPU time alone", "Prices.rebuildCache:12 ← Cause.handle:34"];
+    ensure!(parts.iter().all(|part| words.contains(part)), "{words}");
     Ok(())
 }

@@ -29,6 +29,9 @@ const MIN_CONTRAST: f64 = 1.1;
 /// What explains less of the difference than this is not listed.
 const MIN_EXPLAINED: f64 = 0.03;
 
+/// A weaker association than this is most often chance.
+const MIN_ASSOCIATED: f64 = 0.1;
+
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     pub method: String,
@@ -206,7 +209,8 @@ impl Contrast {
             causes.iter_mut().for_each(|cause| cause.amount *= fit);
             let causes = ranked_factors(causes, gap);
             let unexplained = (gap - causes.iter().map(|it| it.amount).sum::<f64>()).max(0.0);
-            let associations = ranked_factors(associations::associations(evidence), gap);
+            let mut associations = ranked_factors(associations::associations(evidence), gap);
+            associations.retain(|factor| factor.share >= MIN_ASSOCIATED);
             let Split { two_modes, slow_from, .. } = split;
             Self { two_modes, slow_from, typical, slow, causes, unexplained, associations }
         })
