@@ -17,6 +17,9 @@ import { SCOPE, derived, state } from "./state.js";
 export const GAIN_MEANING =
   "its own cost, or what its slow calls cost beyond the median, whichever is more";
 
+/** So few calls may be chance: they count only as much as the next. */
+const OUTLIERS = 3;
+
 /** @param {number} method */
 function newRow(method) {
   const sampled = {
@@ -115,15 +118,17 @@ function addSpread(row, calls) {
   // The margin keeps rounding from skipping a value that lies exactly at a quantile.
   const whole = row.calls * (1 - 1e-9);
   row.mean = row.sum / row.calls;
-  let [below, squares] = [0, 0];
+  const capShare = 1 - OUTLIERS / row.timed;
+  let [below, squares, capped] = [0, 0, 0];
   for (let at = 0; at < calls.length; at++) {
     const call = calls[at];
     if (exit[call] === UNFINISHED || !weight[call]) continue;
     const value = values[call];
     if (below < 0.5 * whole) row.p50 = value;
     if (below < 0.99 * whole) row.p99 = value;
+    if (below < capShare * whole) capped = value;
     row.max = value;
-    row.aboveMedian += weight[call] * Math.max(0, value - row.p50 - floor);
+    row.aboveMedian += weight[call] * Math.max(0, capped - row.p50 - floor);
     squares += weight[call] * (value - row.mean) ** 2;
     below += weight[call];
   }
@@ -170,7 +175,10 @@ function addGains(rows) {
     : lessCallees(rows, total);
   const excess = lessCallees(rows, (row) => {
     if (row.timed < data.minCalls || row.recursiveNs > 0.1 * row.totalNs) return NaN;
-    return total(row) * (1 - (row.inlinedNs / row.totalNs || 0)) * (row.aboveMedian / row.sum || 0);
+    const waitingNs = name === "wall" && !isNamed(row) ? row.offCpuNs : 0;
+    const rest = row.sum - waitingNs;
+    const share = rest > 0 ? Math.max(0, row.aboveMedian - waitingNs) / rest : 0;
+    return total(row) * (1 - (row.inlinedNs / row.totalNs || 0)) * share;
   });
   for (const row of rows) row.gain = Math.max(own[row.method], excess[row.method]);
 }
