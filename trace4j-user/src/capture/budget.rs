@@ -11,7 +11,6 @@ const PLANNED_SHARE: f64 = 0.92;
 
 /// Saving up for at most this long keeps any second under twice the budget.
 const SAVINGS_NS: f64 = 0.8e9;
-const INITIAL_SAVINGS_NS: f64 = 0.08e9;
 
 /// Opening and closing a window takes the loader a few hundred microseconds, so this keeps its
 /// own CPU time about as small as the budget.
@@ -30,7 +29,7 @@ pub struct Account {
 impl Account {
     pub fn new(budget: f64, now_ns: u64) -> Self {
         let share = budget * PLANNED_SHARE;
-        Self { share, balance_ns: share * INITIAL_SAVINGS_NS, updated_ns: now_ns }
+        Self { share, balance_ns: 0.0, updated_ns: now_ns }
     }
 
     pub fn earnings_ns(&self, interval_ns: u64) -> f64 {

@@ -7,6 +7,7 @@ mod tables;
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
@@ -85,14 +86,7 @@ impl Kernel {
             .map_max_entries("RING", ring_bytes)
             .load(PROGRAMS)
             .context("the kernel refuses the eBPF maps; `trace4j doctor` says what it lacks")?;
-        for (name, program) in ebpf.programs_mut() {
-            let loaded = match program {
-                Program::PerfEvent(_) if name == "on_event" && !event_opens_windows => Ok(()),
-                Program::PerfEvent(program) => program.load(),
-                other => <&mut RawTracePoint>::try_from(other).and_then(RawTracePoint::load),
-            };
-            loaded.with_context(|| format!("the kernel refuses the eBPF program {name}"))?;
-        }
+        verify(ebpf.programs_mut().filter(|(name, _)| event_opens_windows || *name != "on_event"))?;
         let log = aya_log::EbpfLogger::init_with_logger(&mut ebpf, KernelLog)?;
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("no map {name}"));
         let ring = take("RING")?.try_into()?;
@@ -173,6 +167,23 @@ impl Kernel {
         self.log.flush();
         self.lost.get(&0, 0).map_or(0, |counts| counts.iter().sum())
     }
+}
+
+/// Side by side, since the verifier takes most of the time to start.
+fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Result<()> {
+    let load = |(name, program): (&str, &mut Program)| {
+        let loaded = match program {
+            Program::PerfEvent(program) => program.load(),
+            other => <&mut RawTracePoint>::try_from(other).and_then(RawTracePoint::load),
+        };
+        loaded.with_context(|| format!("the kernel refuses the eBPF program {name}"))
+    };
+    std::thread::scope(|scope| {
+        let loads: Vec<_> = programs.map(|program| scope.spawn(move || load(program))).collect();
+        loads
+            .into_iter()
+            .try_for_each(|load| load.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 fn check_privilege() -> Result<()> {
