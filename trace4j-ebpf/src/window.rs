@@ -142,6 +142,8 @@ pub struct Status {
     pub stopped_ns: u64,
     /// When the thread got its CPU back, if the loader had taken that to open the window.
     pub resumed_ns: u64,
+    /// Nonzero if the thread was off the CPU while it was armed, so that this cost it nothing.
+    pub armed_off_cpu: u64,
     pub missed_slot: u64,
     /// The slot of the latest call.
     pub last_slot: u64,

@@ -70,6 +70,7 @@ fn take_cpu(thread: &ThreadEntry, window: &mut Window, previous: Task) {
     let since_ns = core::mem::take(&mut window.off_cpu_since_ns);
     if since_ns == 0 {
         let untouched = window.status.totals.traps == 0 && window.status.totals.switches == 0;
+        window.status.armed_off_cpu |= u64::from(untouched);
         if untouched && previous.pid() == setting!(loader_pid) {
             window.status.resumed_ns = kernel::now_ns();
         }

@@ -67,9 +67,10 @@ impl OpenWindow {
         let index = tables
             .add_window(thread_index, plan.kernel, WAITS_AT_A_TIME)
             .context("no window is free")?;
-        let breakpoints = shared.kernel.arm(tid, plan.watches()).inspect_err(|_| {
-            shared.kernel.tables.remove_window(thread_index, index);
-        })?;
+        let breakpoints =
+            shared.kernel.arm(tid, plan.watches(), plan.is_promising).inspect_err(|_| {
+                shared.kernel.tables.remove_window(thread_index, index);
+            })?;
         let opened_ns = now_ns();
         let named =
             |since_ns| Selection::Named { unwatched_before_ns: opened_ns.saturating_sub(since_ns) };
@@ -112,10 +113,12 @@ impl OpenWindow {
         spent.traps_ns += traps * costs.trap_ns + (now.trap_program_ns - before.trap_program_ns);
         spent.switches_ns += (now.totals.switches - before.totals.switches) * costs.switch_ns()
             + (now.switch_program_ns - before.switch_program_ns);
-        // Arming a thread that never runs takes nothing from it.
-        if has_run(now) && !has_run(before) {
-            spent.arming_ns += self.plan.watch_count as u64 * costs.watch_ns();
-        }
+        // Only a running thread is interrupted: to arm it, and to disarm it after its traps.
+        let interrupts = |status: &Status| {
+            2 * u64::from(has_run(status) && status.armed_off_cpu == 0) + status.totals.traps.min(1)
+        };
+        let new_interrupts = interrupts(now).saturating_sub(interrupts(before));
+        spent.arming_ns += new_interrupts * self.plan.watch_count as u64 * costs.tick_ns;
         let paths = &mut spent.paths;
         paths.inferred += now.paths.inferred - before.paths.inferred;
         paths.walked += now.paths.walked - before.paths.walked;

@@ -35,11 +35,6 @@ impl ProbeCosts {
     pub fn switch_ns(&self) -> u64 {
         self.trap_ns / 2
     }
-
-    /// The calls to a running thread's CPU that install, enable and remove one watch.
-    pub fn watch_ns(&self) -> u64 {
-        3 * self.tick_ns
-    }
 }
 
 fn median(mut values: Vec<u64>) -> Option<u64> {
@@ -88,7 +83,7 @@ impl Kernel {
             self.tables.add_thread(tid, Tables::NO_JVM, &JavaThread::default()).context(full)?;
         let status = self.tables.add_window(thread, plan, 0).context(full).and_then(|window| {
             let armed = self
-                .arm(tid, &plan.watches[..2])
+                .arm(tid, &plan.watches[..2], true)
                 .context("the kernel refuses hardware breakpoints");
             (0..calls).for_each(|_| std::hint::black_box(two_instructions as extern "C" fn())());
             let status = self.tables.remove_window(thread, window).status;

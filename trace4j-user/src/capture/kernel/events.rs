@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit};
 use perf_event::events::{Breakpoint, Hardware, Raw, Software};
 use perf_event::{Builder, Counter};
 use trace4j_ebpf::window::{Role, Watch};
@@ -16,6 +17,8 @@ const PERF_EVENT_IOC_REFRESH: libc::c_ulong = 0x2402;
 
 /// `BR_INST_RETIRED.NEAR_CALL` on Intel's big cores, from Nehalem on.
 const INTEL_NEAR_CALLS: u64 = 0x02C4;
+
+const RESERVED_DESCRIPTORS: u64 = 512;
 
 /// A fixed period that is too short would spend the budget on samples alone.
 const MIN_HARDWARE_PERIOD: u64 = 10_000;
@@ -191,7 +194,11 @@ pub struct Breakpoints(Vec<Counter>);
 impl Kernel {
     /// Each watch disarms itself when its limit is spent, so a loader that is stopped or killed
     /// leaves nothing firing. Spent events are never armed again: some kernels then trap for ever.
-    pub fn arm(&self, tid: u32, watches: &[Watch]) -> Result<Breakpoints> {
+    pub fn arm(&self, tid: u32, watches: &[Watch], is_promising: bool) -> Result<Breakpoints> {
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        // Idle threads must leave descriptors for busy ones, and those for the rest of the loader.
+        let usable =
+            limit - (limit / 8).min(RESERVED_DESCRIPTORS) * if is_promising { 1 } else { 2 };
         let program = self.program("on_trap")?;
         let open = |watch: &Watch| -> io::Result<Counter> {
             let breakpoint = match watch.role {
@@ -204,6 +211,10 @@ impl Kernel {
             };
             let mut counter =
                 Builder::new(breakpoint).observe_pid(tid as i32).sample_period(1).build()?;
+            // Each new descriptor is the lowest that is free.
+            if counter.as_raw_fd() as u64 >= usable {
+                return Err(io::Error::from_raw_os_error(libc::EMFILE));
+            }
             counter.set_bpf(program)?;
             Ok(counter)
         };

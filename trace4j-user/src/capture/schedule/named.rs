@@ -203,6 +203,11 @@ impl Named {
         }
     }
 
+    pub fn was_called_lately(&self, tid: u32, now_ns: u64) -> bool {
+        let mut histories = self.histories.get(&tid).into_iter().flat_map(FxHashMap::values);
+        histories.any(|history| history.called_ns + FAVOUR_NS > now_ns)
+    }
+
     /// When the thread's last window ceased to take calls; `None` if it has had none.
     pub fn watched_until_ns(&self, tid: u32) -> Option<u64> {
         self.histories
@@ -250,7 +255,8 @@ impl Named {
         if plan.is_none() {
             history.watched_until_ns = now_ns;
         }
-        Some((plan?, since_ns))
+        let is_promising = history.called_ns + FAVOUR_NS > now_ns;
+        Some((WindowPlan { is_promising, ..plan? }, since_ns))
     }
 
     pub fn learn(&mut self, tid: u32, plan: &WindowPlan, catch: &Catch, now_ns: u64) {

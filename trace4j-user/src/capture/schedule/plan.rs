@@ -25,6 +25,8 @@ pub struct WindowPlan {
     pub target: ResolvedCallee,
     /// For all its calls.
     pub flags: Flags,
+    /// The thread has lately been seen in the target.
+    pub is_promising: bool,
 }
 
 impl WindowPlan {
@@ -100,7 +102,14 @@ impl Aim<'_> {
             kernel.compile_id_address = self.jvm.compile_id_address(&code.nmethod);
             kernel.compile_id = code.nmethod.compile_id;
         }
-        let mut plan = WindowPlan { kind, kernel, watch_count: 0, target, flags: Flags::empty() };
+        let mut plan = WindowPlan {
+            kind,
+            kernel,
+            watch_count: 0,
+            target,
+            flags: Flags::empty(),
+            is_promising: true,
+        };
         needed.into_iter().chain(wanted).for_each(|watch| plan.add(watch));
         let in_code = [Role::ENTRY, Role::RETURN, Role::THROW];
         if plan

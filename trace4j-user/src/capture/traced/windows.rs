@@ -207,7 +207,7 @@ impl Traced {
                 shared.kernel.tables.want_sample_from(self.index, now_ns + wait_ns);
                 None
             }
-            Scheduler::Named(named) if named.has_targets() && self.resume_ns <= now_ns => {
+            Scheduler::Named(named) if named.has_targets() => {
                 self.open_named_windows(shared, now_ns)
             }
             Scheduler::Named(_) => None,
@@ -255,15 +255,20 @@ impl Traced {
             .watchable
             .iter()
             .filter(|(tid, thread)| thread.runs_java && !self.windows.contains_key(tid));
-        let mut queue: Vec<_> =
-            unwatched.map(|(tid, _)| (named.watched_until_ns(*tid), *tid)).collect();
+        let mut queue: Vec<_> = unwatched
+            .map(|(tid, _)| {
+                (!named.was_called_lately(*tid, now_ns), named.watched_until_ns(*tid), *tid)
+            })
+            .collect();
+        queue.retain(|(is_idle, ..)| !is_idle || self.resume_ns <= now_ns);
         queue.sort_unstable();
         let call_ns = 2.5 * shared.costs.typical.trap_ns as f64;
         let mut available_ns =
             self.ledger.account.balance_ns(now_ns).min(shared.host.balance_ns(now_ns));
-        let share_ns = available_ns / queue.len().max(1) as f64;
+        let share_ns =
+            available_ns / queue.iter().filter(|(is_idle, ..)| !is_idle).count().max(1) as f64;
         let mut due_ns = (queue.len() > MAX_OPENED_AT_ONCE).then_some(now_ns + SECOND_NS / 100);
-        for (watched_until_ns, tid) in queue.into_iter().take(MAX_OPENED_AT_ONCE) {
+        for (_, watched_until_ns, tid) in queue.into_iter().take(MAX_OPENED_AT_ONCE) {
             let thread = &self.threads.watchable[&tid];
             // Most threads never call the method, so a thread's first window waits for nothing.
             if watched_until_ns.is_some() {
