@@ -21,11 +21,16 @@ use crate::hotspot::Hotspot;
 use crate::naming::{Namer, Written};
 use crate::recording::{Jvm, Loss, Overhead, Record};
 
-/// How often threads and named methods are looked at: while the JVM runs, and while it rests.
+/// How often the ring and the list of threads are looked at: while the JVM runs, and while it rests.
 const BUSY_REFRESH_NS: u64 = 50_000_000;
-const NAMED_REFRESH_NS: u64 = 20_000_000;
 const IDLE_REFRESH_NS: u64 = 250_000_000;
-const IDLE_AFTER_NS: u64 = 1_000_000_000;
+
+/// Calls of a named method are missed until its new thread or new code is noticed.
+const NAMED_REFRESH_NS: u64 = 20_000_000;
+const NAMED_IDLE_REFRESH_NS: u64 = 50_000_000;
+const NEW_THREADS_REFRESH_NS: u64 = 5_000_000;
+
+const LATELY_NS: u64 = 1_000_000_000;
 
 enum Scheduler {
     Sampled(Sampled),
@@ -50,6 +55,7 @@ pub struct Traced {
     event_samples_skipped: u32,
     /// When it was last seen to run.
     active_ns: u64,
+    new_thread_ns: u64,
     refreshed_ns: u64,
     /// No window is opened before this, whatever the budget.
     resume_ns: u64,
@@ -92,6 +98,7 @@ impl Traced {
             losses: Losses::default(),
             event_samples_skipped: 0,
             active_ns: now_ns,
+            new_thread_ns: 0,
             refreshed_ns: 0,
             resume_ns: 0,
         };
@@ -109,10 +116,15 @@ impl Traced {
     }
 
     fn refresh_interval_ns(&self, now_ns: u64) -> u64 {
+        let is_idle = self.active_ns + LATELY_NS < now_ns;
         match &self.scheduler {
             Scheduler::Named(named) if named.is_behind() => 0,
-            _ if self.active_ns + IDLE_AFTER_NS < now_ns => IDLE_REFRESH_NS,
+            Scheduler::Named(_) if self.new_thread_ns + LATELY_NS > now_ns => {
+                NEW_THREADS_REFRESH_NS
+            }
+            Scheduler::Named(_) if is_idle => NAMED_IDLE_REFRESH_NS,
             Scheduler::Named(_) => NAMED_REFRESH_NS,
+            Scheduler::Sampled(_) if is_idle => IDLE_REFRESH_NS,
             Scheduler::Sampled(_) => BUSY_REFRESH_NS,
         }
     }
@@ -160,6 +172,14 @@ impl Traced {
             self.retire_thread(shared, *tid, now_ns);
         }
         self.threads.update(&self.jvm, &shared.kernel.tables, &list, &ended, now_ns);
+        if self
+            .threads
+            .watchable
+            .values()
+            .any(|thread| thread.found_ns == now_ns && thread.runs_java)
+        {
+            self.new_thread_ns = now_ns;
+        }
         self.losses.add(losses::THREADS_UNWATCHED, std::mem::take(&mut self.threads.without_room));
     }
 
