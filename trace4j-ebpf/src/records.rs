@@ -122,7 +122,7 @@ pub struct Callee {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Totals {
-    /// Time in our programs.
+    /// Time in our programs, and preemptions that began in a trap.
     pub program_ns: u64,
     pub traps: u64,
     pub ticks: u64,

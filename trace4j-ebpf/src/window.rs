@@ -169,6 +169,10 @@ pub struct Window {
     pub status: Status,
     /// The end of the last trap, if an echo may follow it.
     pub echo_from_ns: u64,
+    /// Where the last trap was.
+    pub trap_pc: u64,
+    /// Nonzero if the thread lost the CPU there, before it ran on.
+    pub preempted_in_trap: u64,
     /// When the thread left the CPU inside a call, and where it was.
     pub off_cpu_since_ns: u64,
     pub wait_path: u64,

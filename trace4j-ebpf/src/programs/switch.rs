@@ -49,7 +49,10 @@ fn leave_cpu(thread: &ThreadEntry, window: &mut Window, preempted: bool) -> Opti
     }
     add_counters(window, 1);
     (window.off_cpu_since_ns, window.wait_path) = (now_ns, 0);
-    window.reports_wait = u64::from(preempted);
+    // A time slice that ends during a trap would else have ended in some other call, most likely.
+    let in_trap = preempted && scratch.walker.registers.pc == window.trap_pc;
+    window.preempted_in_trap = u64::from(in_trap);
+    window.reports_wait = u64::from(preempted && !in_trap);
     if !preempted && window.status.open_count != 0 {
         if window.status.waits_walked < window.waits_allowed {
             count(&mut window.status.waits_walked, 1);
@@ -77,7 +80,11 @@ fn take_cpu(thread: &ThreadEntry, window: &mut Window, previous: Task) {
         return;
     }
     let duration_ns = kernel::now_ns().wrapping_sub(since_ns);
-    window.status.totals.off_cpu_ns += duration_ns;
+    if window.preempted_in_trap != 0 {
+        window.status.totals.program_ns += duration_ns;
+    } else {
+        window.status.totals.off_cpu_ns += duration_ns;
+    }
     add_counters(window, u64::MAX);
     if window.reports_wait != 0
         && (window.wait_path != 0 || duration_ns >= MIN_REPORTED_PREEMPTION_NS)

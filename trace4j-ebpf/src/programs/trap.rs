@@ -100,6 +100,7 @@ fn charge(window: &mut Window, scratch: &mut Scratch) {
     window.spend(Current, scratch.watch_index, start_ns);
     announce_if_done(window, &mut scratch.head);
     let may_echo = Window::may_echo(role(window, scratch), &scratch.step);
+    window.trap_pc = scratch.walker.registers.pc;
     let end_ns = kernel::now_ns();
     let status = &mut window.status;
     status.totals.traps += 1;

@@ -272,11 +272,11 @@ impl OpenWindow {
     fn count_catch(&mut self, invocations: &[Invocation], target: MethodId) {
         for call in invocations {
             self.catch.slowed_io |= call.flags.contains(Flags::SLOWED_IO);
-            if call.method == target {
+            if call.method != target {
+                self.catch.other_calls += 1;
+            } else if call.exit != Exit::Unfinished {
                 self.catch.calls += 1;
                 self.catch.wall_ns += call.wall_ns;
-            } else {
-                self.catch.other_calls += 1;
             }
         }
     }

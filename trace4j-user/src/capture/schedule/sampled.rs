@@ -2,7 +2,7 @@
 //! by the time they take, and is not wasted on those that are never called again.
 
 use rustc_hash::FxHashMap;
-use trace4j_ebpf::window::Role;
+use trace4j_ebpf::window::{Role, Status};
 
 use super::plan::{Aim, WindowPlan};
 use super::{Catch, DEFAULT_LENGTH};
@@ -22,6 +22,11 @@ const CALLS_FOR_A_FIRST_LOOK: u32 = 32;
 /// after `MAX_CPU_NS`.
 const PATIENCE_NS: u64 = 15_000_000;
 const MAX_CPU_NS: u64 = 400_000_000;
+
+/// A call in progress may use this much before it is given up. The first call of a method gets
+/// less, since it may well be a whole phase of the program.
+const MAX_TAIL_CPU_NS: u64 = 5_000_000_000;
+const MAX_FIRST_CALL_CPU_NS: u64 = 1_500_000_000;
 
 /// After each window that stays empty, the rest and the patience for the next one triple.
 const FIRST_REST_NS: u64 = 300_000_000;
@@ -168,6 +173,13 @@ impl Sampled {
         plan.kernel.max_ticks = samples_in(MAX_CPU_NS, self.sample_period_ns);
         self.lineages.insert(tid, frames[index..].iter().map(|frame| frame.method).collect());
         Some(plan)
+    }
+
+    /// Whether a call in progress has kept all other methods from its thread for too long.
+    pub fn has_overstayed(&self, plan: &WindowPlan, status: &Status) -> bool {
+        let is_timed = self.interests.get(&plan.kernel.method).is_some_and(|known| known.calls > 0);
+        let limit_ns = if is_timed { MAX_TAIL_CPU_NS } else { MAX_FIRST_CALL_CPU_NS };
+        status.totals.ticks * self.sample_period_ns > limit_ns
     }
 
     pub fn learn(&mut self, tid: u32, plan: &WindowPlan, catch: &Catch, now_ns: u64) {

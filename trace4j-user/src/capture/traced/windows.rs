@@ -15,9 +15,9 @@ const SECOND_NS: u64 = 1_000_000_000;
 /// A sampled window on a thread that rests is kept for this long.
 const MAX_SAMPLED_AGE_NS: u64 = 2 * SECOND_NS;
 
-/// A call in progress keeps a sampled window open for this long. A named one waits for ever,
-/// unless its code was replaced, and the exit may never come.
-const MAX_SAMPLED_DRAIN_NS: u64 = 10 * SECOND_NS;
+/// A call in progress keeps a named window open for ever, unless its code was replaced and the
+/// exit may never come. The scheduler also bounds a sampled window's CPU time.
+const MAX_SAMPLED_DRAIN_NS: u64 = 60 * SECOND_NS;
 const MIN_REPLACED_DRAIN_NS: u64 = SECOND_NS / 4;
 
 /// The mean turn of a named method when there are several.
@@ -106,6 +106,11 @@ impl Traced {
 
     fn max_drain_ns(&self, window: &OpenWindow) -> u64 {
         match &self.scheduler {
+            Scheduler::Sampled(sampled)
+                if sampled.has_overstayed(&window.plan, window.status()) =>
+            {
+                0
+            }
             Scheduler::Sampled(_) => MAX_SAMPLED_DRAIN_NS,
             Scheduler::Named(named) if named.is_current(&window.plan) => u64::MAX,
             Scheduler::Named(_) => {
