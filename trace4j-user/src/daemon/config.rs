@@ -199,7 +199,9 @@ fn address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::Error> 
 
 fn histograms<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
     let count = usize::deserialize(input).ok().filter(|count| *count <= MAX_HISTOGRAMS);
-    count.ok_or_else(|| D::Error::custom(format!("write a number from 0 to {MAX_HISTOGRAMS}")))
+    count.ok_or_else(|| {
+        D::Error::custom(format!("write a number from 0 to {MAX_HISTOGRAMS}, unquoted"))
+    })
 }
 
 #[cfg(test)]

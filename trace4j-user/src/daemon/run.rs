@@ -18,7 +18,19 @@ pub fn run(config: &Config) -> Result<()> {
     say(&describe(config));
     let outcome = capture::record(&options, Targets::All(config.select.clone()), None, &mut daemon);
     daemon.rotation.stop();
+    if outcome.is_err() && needs_sys_admin() {
+        say("kernel.perf_event_paranoid is above 2: set it to 2, or grant CAP_SYS_ADMIN");
+    }
     outcome.map(drop)
+}
+
+/// Debian's kernels have a further level, at which CAP_PERFMON is not enough.
+fn needs_sys_admin() -> bool {
+    const CAP_SYS_ADMIN: u64 = 1 << 21;
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    level.is_ok_and(|level| level.trim().parse().is_ok_and(|level: i32| level > 2))
+        && status.is_ok_and(|status| status.capeff & CAP_SYS_ADMIN == 0)
 }
 
 /// Finds the faults that need neither privileges nor the network to be found.
