@@ -114,7 +114,9 @@ fn change_from_none(jdk: &Jdk) -> Result<()> {
             "10%",
         ]))
     };
-    let unchanged: Value = serde_json::from_str(&diff(&same)?.success()?.stdout)?;
+    let passed = diff(&same)?;
+    let unchanged: Value = serde_json::from_str(&passed.stdout).context(passed.stderr)?;
+    ensure_statistic(passed.status.success(), format!("{unchanged:#}"))?;
     let failed = diff(&slower)?;
     let is_told =
         failed.status.code() == Some(1) && failed.stderr.contains("Crunch.changing is worse");
