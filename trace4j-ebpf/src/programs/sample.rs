@@ -82,6 +82,7 @@ fn charge_window(scratch: &mut Scratch) {
     let Some(thread) = maps::thread(scratch.head.tid) else { return };
     let Some(window) = maps::window(thread) else { return };
     window.tick(scratch.head.time_ns);
+    window.status.totals.io_bytes = Task::current().io_bytes();
     // A sample in the kernel may have interrupted the tracepoint's program on this window.
     let sp = scratch.walker.registers.sp;
     if scratch.walker.stack.head.in_kernel == 0 && thread.stack.contains(sp) {

@@ -12,6 +12,9 @@ const PLANNED_SHARE: f64 = 0.92;
 /// Saving up for at most this long keeps any second under twice the budget.
 const SAVINGS_NS: f64 = 0.8e9;
 
+/// Samples of very deep stacks can overspend for hours, which must not stop windows for as long.
+const MAX_DEBT_NS: f64 = 60e9;
+
 /// Opening and closing a window takes the loader a few hundred microseconds, so this keeps its
 /// own CPU time about as small as the budget.
 const LOADER_NS_PER_WINDOW: f64 = 350_000.0;
@@ -42,7 +45,7 @@ impl Account {
     }
 
     pub fn spend(&mut self, cost_ns: f64, now_ns: u64) {
-        self.balance_ns = self.balance_ns(now_ns) - cost_ns;
+        self.balance_ns = (self.balance_ns(now_ns) - cost_ns).max(-self.share * MAX_DEBT_NS);
         self.updated_ns = self.updated_ns.max(now_ns);
     }
 

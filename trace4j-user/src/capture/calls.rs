@@ -17,7 +17,7 @@ const TOLERANCE: f64 = 0.02;
 const TRAP_SCATTER: f64 = 0.1;
 
 /// What a data watchpoint adds to the kernel's copying of one byte.
-const SLOWED_COPY_NS: f64 = 1.2;
+pub const SLOWED_COPY_NS: f64 = 1.2;
 
 /// No call allocates this much; the JVM was retiring its buffer as it was read.
 const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
@@ -46,6 +46,7 @@ pub struct Correction<'a> {
     pub watches_data: bool,
     pub counters: &'a [CounterSource],
     pub slower_than_ns: u64,
+    pub sample_period_ns: u64,
 }
 
 pub fn probe_ns(totals: &Totals, costs: &ProbeCosts) -> u64 {
@@ -61,6 +62,8 @@ impl NamedCall {
         let inner_traps = spent.traps.saturating_sub(1);
         let doubt_ns = (inner_traps * correction.costs.trap_ns) as f64 * TRAP_SCATTER;
         let copying_ns = spent.io_bytes as f64 * SLOWED_COPY_NS;
+        // A CPU that the hypervisor has stopped switches no thread, but takes no samples either.
+        let most_cpu_ns = (spent.ticks + spent.switches + 1) * correction.sample_period_ns;
         let is_fast = wall_ns < correction.slower_than_ns;
         let mut flags = correction.flags;
         flags.set(Flags::MANY_PROBES, doubt_ns > tolerated_ns);
@@ -81,7 +84,7 @@ impl NamedCall {
             start_ns: entry.start_ns,
             end_ns: entry.start_ns + raw_ns,
             wall_ns,
-            cpu_ns: wall_ns.saturating_sub(spent.off_cpu_ns),
+            cpu_ns: wall_ns.saturating_sub(spent.off_cpu_ns).min(most_cpu_ns),
             alloc_bytes: Some(spent.allocated_bytes).filter(|bytes| *bytes < MAX_ALLOCATION_BYTES),
             counters: correction.counters.iter().map(count).collect(),
             exit: match *end {

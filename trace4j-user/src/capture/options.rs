@@ -116,6 +116,16 @@ impl Options {
         Ok(events)
     }
 
+    /// A window may be spent at once, so it must not cost more than a second's budget.
+    pub(super) fn longest_window(&self, costs: &ProbeCosts) -> Result<u32> {
+        let longest = ((self.budget * 1e9 / costs.call_ns()) as u32).max(2);
+        ensure!(
+            self.length.is_none_or(|length| length <= longest),
+            "a window of over {longest} calls would cost more than a second's budget: raise --budget"
+        );
+        Ok(longest)
+    }
+
     /// Samples are not rationed as windows are, so their rate has to fit the budget from the start.
     pub(super) fn sample_period_ns(&self, costs: &ProbeCosts, samplers: u32) -> Result<u64> {
         // The walk of a typical stack costs about as much as the interrupt.

@@ -19,7 +19,7 @@ use super::shared::Shared;
 use super::traced::Traced;
 use super::{Next, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
 use crate::attach::{Event, JvmProcess, Watcher};
-use crate::hotspot::{Hotspot, Memory};
+use crate::hotspot::Hotspot;
 use crate::recording::{Header, Loss, Note, Progress, Record, Writer};
 use crate::text::SUGGESTIONS;
 
@@ -236,8 +236,9 @@ impl<'a> Session<'a> {
                 self.starting.push(starting);
                 continue;
             }
-            let Ok(memory) = Memory::open(process.pid) else { continue };
-            let started = match Hotspot::new(memory, &process.vmstructs) {
+            let jvm = process.memory.try_clone().map_err(anyhow::Error::from);
+            let started = match jvm.and_then(|memory| Ok(Hotspot::new(memory, &process.vmstructs)?))
+            {
                 Ok(jvm) => Traced::start(
                     &mut self.shared,
                     jvm,
@@ -250,7 +251,7 @@ impl<'a> Session<'a> {
                     self.starting.push(Starting { retry_ns, ..starting });
                     continue;
                 }
-                Err(error) => Err(error.into()),
+                Err(error) => Err(error),
             };
             match started {
                 Ok(mut traced) => {

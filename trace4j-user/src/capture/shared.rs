@@ -21,6 +21,8 @@ pub struct Shared {
     pub native: NativeSymbols,
     /// The budget of all JVMs together.
     pub host: Account,
+    /// The most calls that one window can afford.
+    pub longest_window: u32,
     pub windows_opened: u64,
     /// Windows are being closed for good.
     pub is_ending: bool,

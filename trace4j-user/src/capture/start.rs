@@ -28,6 +28,7 @@ pub async fn run(
     let (mut kernel, ring) = Kernel::load(&counted, event.is_some())?;
     let costs = kernel.calibrate()?;
     let period_ns = options.sample_period_ns(&costs, 1 + u32::from(event.is_some()))?;
+    let longest_window = options.longest_window(&costs)?;
     let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
     kernel.start_sampling(period_ns, event.as_ref())?;
 
@@ -54,6 +55,7 @@ pub async fn run(
                 sink,
                 paths: Paths::default(),
                 native: NativeSymbols::default(),
+                longest_window,
                 windows_opened: 0,
                 is_ending: false,
             };

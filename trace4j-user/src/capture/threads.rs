@@ -99,12 +99,12 @@ impl Threads {
         let same =
             |(address, (ns_tid, _)): (&u64, &(u32, u32))| jvm.thread_tid(*address) == Some(*ns_tid);
         self.spot = (self.spot + SPOT_CHECKS) % self.listed.len().max(1);
-        if self.mark == Some(mark) && self.listed.iter().skip(self.spot).take(SPOT_CHECKS).all(same)
-        {
+        let spots_hold = self.listed.iter().skip(self.spot).take(SPOT_CHECKS).all(same);
+        if self.mark == Some(mark) && spots_hold {
             return None;
         }
         // Only a full look reads every id again; the list alone shows most changes.
-        let trusts_ids = self.mark.is_some_and(|known| known != mark);
+        let trusts_ids = self.mark.is_some() && spots_hold;
         self.mark = Some(mark);
         let list = jvm.java_threads()?;
         let present: FxHashSet<_> = list.iter().collect();

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use trace4j_ebpf::records::{Call, CallEnd, Callee, Head, Totals};
 use trace4j_ebpf::window::{self as kernel, Role, Status, Stop};
 
-use super::calls::{Correction, NamedCall, probe_ns};
+use super::calls::{Correction, NamedCall, SLOWED_COPY_NS, probe_ns};
 use super::kernel::{Breakpoints, ProbeCosts};
 use super::losses::{self, Losses};
 use super::now_ns;
@@ -119,6 +119,10 @@ impl OpenWindow {
         };
         let new_interrupts = interrupts(now).saturating_sub(interrupts(before));
         spent.arming_ns += new_interrupts * self.plan.watch_count as u64 * costs.tick_ns;
+        if self.plan.kernel.watches_data != 0 && before.totals.io_bytes != 0 {
+            let copied_bytes = now.totals.io_bytes.saturating_sub(before.totals.io_bytes);
+            spent.traps_ns += (copied_bytes as f64 * SLOWED_COPY_NS) as u64;
+        }
         let paths = &mut spent.paths;
         paths.inferred += now.paths.inferred - before.paths.inferred;
         paths.walked += now.paths.walked - before.paths.walked;
@@ -128,6 +132,19 @@ impl OpenWindow {
         paths.walked_ns += now.paths.walked_ns - before.paths.walked_ns;
         self.charged = *now;
         spent.spent_ns() - before_ns
+    }
+
+    pub fn has_much_to_write(&self) -> bool {
+        !self.calls.is_empty() || self.waits.len() > MAX_HELD_WAITS
+    }
+
+    /// A false pair needs an entry that was missed, and then the kernel's own count is higher.
+    fn check_for_missed_traps(&mut self, shared: &Shared) {
+        if let (true, Some(breakpoints)) = (has_run(&self.catch.status), &mut self.breakpoints) {
+            let fired = breakpoints.entry_hits().unwrap_or(0);
+            let seen = shared.kernel.tables.window_status(self.index).hits[0];
+            self.missed_traps |= fired > u64::from(seen);
+        }
     }
 
     pub fn thread_has_run(&self) -> bool {
@@ -152,14 +169,12 @@ impl OpenWindow {
 
     /// Keeps the calls that are proven to be still in progress, and counts the other open ones.
     pub fn disarm(&mut self, shared: &mut Shared, jvm: &Hotspot, losses: &mut Losses) {
-        let Some(mut breakpoints) = self.breakpoints.take() else { return };
-        // A false pair needs an entry that was missed, and then the kernel's own count is higher.
-        let hits = self.thread_has_run().then(|| breakpoints.entry_hits()).flatten();
+        self.check_for_missed_traps(shared);
+        let Some(breakpoints) = self.breakpoints.take() else { return };
         let armed = shared.kernel.tables.window_status(self.index);
         let end_ns = now_ns();
         drop(breakpoints);
         let window = shared.kernel.tables.remove_window(self.thread_index, self.index);
-        self.missed_traps = hits.is_some_and(|hits| hits > u64::from(armed.hits[0]));
         self.catch.status = window.status;
         self.stop_request.get_or_insert((WindowEnd::Ended, end_ns));
         let open = window.open.iter().take(window.status.open_count as usize);
@@ -196,9 +211,11 @@ impl OpenWindow {
     ) -> u64 {
         let status = self.catch.status;
         let is_last = self.breakpoints.is_none();
+        self.check_for_missed_traps(shared);
         let mut calls = std::mem::take(&mut self.calls);
         if self.missed_traps {
             losses.add(losses::TRAPS_MISSED, calls.drain(..).count() as u64);
+            self.stop_request.get_or_insert((WindowEnd::Deadline, now_ns));
         }
         let is_named = self.selection != Selection::Sampled;
         let (trap_ns, calibrating_ns) = match calls.last() {
@@ -211,6 +228,7 @@ impl OpenWindow {
             watches_data: self.plan.kernel.watches_data != 0,
             counters: &shared.counters,
             slower_than_ns: shared.header.slower_than_ns,
+            sample_period_ns: shared.header.sample_period_ns,
         };
         calls.sort_by_key(|call| call.raw.entry.start_ns);
         if is_named {

@@ -21,6 +21,10 @@ impl Memory {
         Ok(Self { file: File::open(format!("/proc/{pid}/mem"))? })
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { file: self.file.try_clone()? })
+    }
+
     pub fn read<T: Pod>(&self, address: u64) -> Option<T> {
         let mut value = T::zeroed();
         self.file.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).ok()?;

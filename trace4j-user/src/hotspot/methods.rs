@@ -11,6 +11,9 @@ const TAG_UTF8: u8 = 1;
 const MAX_SYMBOL_BYTES: usize = 4096;
 const USUAL_SYMBOL_BYTES: usize = 160;
 
+/// A method has at most 65,535 bytecodes, and a line seldom takes more than a byte.
+const MAX_LINE_TABLE_BYTES: usize = 1 << 16;
+
 /// A lambda's class has a few dozen constants.
 const MAX_LAMBDA_CONSTANTS: usize = 256;
 
@@ -68,6 +71,11 @@ impl Hotspot {
         Some((class, self.constant(pool, fields.get(at.name_index)?)?))
     }
 
+    pub fn method_holder(&self, const_method: u64) -> Option<u64> {
+        let at = &self.offsets.method;
+        self.pointer(self.pointer(const_method, at.constants)?, at.pool_holder)
+    }
+
     pub fn method_info(&self, state: &MethodState) -> Option<MethodInfo> {
         let at = &self.offsets.method;
         let (class, name) = self.method_name(state.const_method)?;
@@ -78,9 +86,10 @@ impl Hotspot {
         if fields.get::<u16>(at.const_flags)? & HAS_LINE_TABLE != 0 {
             let table = at.const_bytes + usize::from(fields.get::<u16>(at.code_size)?);
             let length = (fields.get::<u32>(at.const_words)? as usize * 8).checked_sub(table)?;
-            let bytes = self
-                .memory
-                .up_to(state.const_method.checked_add(table as u64)?, length.min(1 << 18));
+            let bytes = self.memory.up_to(
+                state.const_method.checked_add(table as u64)?,
+                length.min(MAX_LINE_TABLE_BYTES),
+            );
             lines = decode_lines(&bytes, self.offsets.unsigned5_excluded)?;
         }
         let lambda_body = class.contains("$$Lambda").then(|| self.lambda_body(pool)).flatten();

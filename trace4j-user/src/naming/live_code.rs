@@ -12,7 +12,8 @@ use super::{CodeSource, JavaMethod, Paths, Scopes, Written};
 use crate::hotspot::{Exits, Hotspot, Nmethod};
 use crate::recording::Tier;
 
-const MAX_METHODS: usize = 16_384;
+const MAX_METHOD_BYTES: usize = 6 << 20;
+const METHOD_ENTRY_BYTES: usize = 200;
 const MAX_CODES: usize = 8_192;
 const RECENT_PCS: usize = 32;
 
@@ -51,6 +52,7 @@ struct KnownMethod {
 pub(super) struct LiveCode {
     pub jvm: Rc<Hotspot>,
     methods: FxHashMap<u64, KnownMethod>,
+    method_bytes: usize,
     codes: FxHashMap<u32, Rc<Code>>,
     /// The count before the last: a record is older than the count that is read after it.
     collections: [Option<u32>; 2],
@@ -67,7 +69,13 @@ pub(super) fn tier_of(nmethod: &Nmethod) -> Tier {
 impl LiveCode {
     pub fn new(jvm: Rc<Hotspot>) -> Self {
         let collections = [jvm.collections(); 2];
-        Self { jvm, methods: FxHashMap::default(), codes: FxHashMap::default(), collections }
+        Self {
+            jvm,
+            methods: FxHashMap::default(),
+            method_bytes: 0,
+            codes: FxHashMap::default(),
+            collections,
+        }
     }
 
     pub fn refresh(&mut self) {
@@ -103,8 +111,11 @@ impl LiveCode {
         }
         let info = self.jvm.method_info(&state)?;
         let name_hash = FxBuildHasher.hash_one((&info.class, &info.name));
+        let text_bytes = info.class.len() + info.name.len() + info.descriptor.len();
+        self.method_bytes += METHOD_ENTRY_BYTES + text_bytes + size_of_val(&info.lines[..]);
         let method = JavaMethod::new(info, paths);
-        if self.methods.len() >= MAX_METHODS {
+        if self.method_bytes >= MAX_METHOD_BYTES {
+            self.method_bytes = 0;
             self.methods.clear();
         }
         let const_method = state.const_method;

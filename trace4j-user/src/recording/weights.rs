@@ -55,7 +55,12 @@ pub(super) struct Weights {
 impl WeightsBuilder {
     pub(super) fn add(&mut self, window: &Window, thread: &Thread, follows_time: bool) {
         if let Selection::Named { unwatched_before_ns } = window.selection {
-            let watched = window.close_ns > window.open_ns;
+            // A window that saw calls but timed none has nothing to carry a weight: it is a gap.
+            let is_gap = window.invocations.is_empty() && window.untimed_calls != 0;
+            let open_ns = window.close_ns - window.open_ns;
+            let watched = open_ns > 0 && !is_gap;
+            let unwatched_before_ns =
+                unwatched_before_ns.saturating_add(if is_gap { open_ns } else { 0 });
             let part = NamedPart { ordinal: self.windows, unwatched_before_ns, watched };
             self.named.entry((thread.jvm, thread.tid, window.target)).or_default().push(part);
         } else {

@@ -31,6 +31,11 @@ pub struct ProbeCosts {
 }
 
 impl ProbeCosts {
+    /// Two traps and their programs.
+    pub fn call_ns(&self) -> f64 {
+        2.5 * self.trap_ns as f64
+    }
+
     /// Loading and clearing the debug registers, as a watched thread comes and goes.
     pub fn switch_ns(&self) -> u64 {
         self.trap_ns / 2

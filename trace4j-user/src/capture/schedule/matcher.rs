@@ -81,6 +81,10 @@ impl Matcher {
         }
     }
 
+    pub fn look_again(&mut self, class: u64) {
+        self.waiting.push_front((class, 0));
+    }
+
     pub fn is_behind(&self) -> bool {
         self.waiting.front().is_some_and(|(_, retries)| *retries == 0)
     }

@@ -27,12 +27,18 @@ const MAX_LENGTH: u32 = 256;
 const FAVOUR: f64 = 50.0;
 const FAVOUR_NS: u64 = 10_000_000_000;
 
+const SAMPLES_BEFORE_SLOTS_EXPIRE: u32 = 100;
+
+/// How often a target is checked for having been redefined.
+const HOLDER_CHECK_NS: u64 = 1_000_000_000;
+
 struct Target {
     method: Rc<JavaMethod>,
     state: MethodState,
     code: Option<Rc<Code>>,
     /// No call of it can have been missed before this.
     watchable_since_ns: u64,
+    holder_checked_ns: u64,
 }
 
 /// One target on one thread.
@@ -66,11 +72,12 @@ pub struct Named {
     refreshed: usize,
     histories: FxHashMap<u32, FxHashMap<u64, History>>,
     length: Option<u32>,
+    longest: u32,
     nests: bool,
 }
 
 impl Named {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, longest: u32) -> Self {
         Self {
             matcher: Matcher::new(&options.methods),
             targets: FxHashMap::default(),
@@ -78,6 +85,7 @@ impl Named {
             refreshed: 0,
             histories: FxHashMap::default(),
             length: options.length,
+            longest,
             nests: options.depth.is_some_and(|depth| depth > 1),
         }
     }
@@ -105,6 +113,7 @@ impl Named {
                     state,
                     code,
                     watchable_since_ns: now_ns,
+                    holder_checked_ns: now_ns,
                 });
             }
         }
@@ -114,6 +123,7 @@ impl Named {
             due.take(TARGETS_PER_REFRESH.min(self.targets.len())).copied().collect();
         for address in due {
             self.refresh_target(address, (jvm, namer, paths));
+            self.follow_redefinition(address, jvm, now_ns);
         }
         let any_has_run = self.targets.values().any(|target| target.state.has_run);
         self.lively.clear();
@@ -141,11 +151,26 @@ impl Named {
             Some(state) if state.const_method == target.state.const_method => {
                 (target.state, target.code) = (state, namer.current_code(state.code, paths));
             }
-            _ => {
-                self.targets.remove(&address);
-                self.histories.values_mut().for_each(|histories| drop(histories.remove(&address)));
-            }
+            _ => self.remove_target(address),
         }
+    }
+
+    /// Another agent may give a class new methods. The old ones linger, but are never called.
+    fn follow_redefinition(&mut self, address: u64, jvm: &Hotspot, now_ns: u64) -> Option<()> {
+        let is_due = |target: &&mut Target| target.holder_checked_ns + HOLDER_CHECK_NS < now_ns;
+        let target = self.targets.get_mut(&address).filter(is_due)?;
+        target.holder_checked_ns = now_ns;
+        let class = jvm.method_holder(target.state.const_method)?;
+        if !jvm.class_methods(class)?.contains(&address) {
+            self.remove_target(address);
+            self.matcher.look_again(class);
+        }
+        Some(())
+    }
+
+    fn remove_target(&mut self, address: u64) {
+        self.targets.remove(&address);
+        self.histories.values_mut().for_each(|histories| drop(histories.remove(&address)));
     }
 
     pub fn has_targets(&self) -> bool {
@@ -245,7 +270,9 @@ impl Named {
         self.refresh_target(address, (jvm, namer, paths));
         let target = self.targets.get(&address)?;
         let history = self.histories.entry(tid).or_default().entry(address).or_default();
-        let length = self.length.unwrap_or(affordable_calls.clamp(DEFAULT_LENGTH, MAX_LENGTH));
+        let length = self
+            .length
+            .unwrap_or(affordable_calls.clamp(DEFAULT_LENGTH, MAX_LENGTH).min(self.longest));
         let (method, state, code) = (&target.method, target.state, target.code.as_ref());
         let plan = plan_window(
             &Aim { jvm, thread, address, method, state, code, length },
@@ -266,7 +293,9 @@ impl Named {
         if catch.calls > 0 || status.stop == Stop::NEEDS_SLOT {
             history.called_ns = now_ns;
         }
-        if plan.kind == WindowKind::Slot {
+        if status.stop == Stop::DEADLINE {
+            history.slots.clear();
+        } else if plan.kind == WindowKind::Slot {
             history.slots_are_crowded |= status.totals.traps > 16 * u64::from(catch.calls + 4);
         } else if plan.kind == WindowKind::Code {
             for slot in [status.last_slot, status.missed_slot].into_iter().filter(|slot| *slot != 0)
@@ -308,12 +337,17 @@ fn plan_window(aim: &Aim<'_>, history: &History, nests: bool) -> Option<WindowPl
     let whole = aim.code_window(inner_slot).filter(has_levels);
     let few_slots = slots.len() < aim.registers();
     let by_entry = aim.entry_window(slots, inner_slot).filter(|_| few_slots || whole.is_none());
-    let by_slots = (few_slots && !history.slots_are_crowded)
+    // Calls at other heights would go unseen, so samples have to be there to show them.
+    let by_slots = (few_slots && !history.slots_are_crowded && aim.is_often_sampled())
         .then(|| aim.slot_window(slots, inner_slot.as_slice(), true))
         .flatten();
     let mut plans: Vec<_> = [whole, by_entry, by_slots].into_iter().flatten().collect();
     let best = plans.iter().position(is_exact).unwrap_or(0);
     let mut plan = (best < plans.len()).then(|| plans.swap_remove(best))?;
+    // A slot that is no longer used may lie in a buffer, where the kernel would trap on it.
+    if plan.has(Role::SLOT) || plan.has(Role::EXIT_SLOT) || plan.has(Role::INNER_SLOT) {
+        plan.kernel.idle_ticks = SAMPLES_BEFORE_SLOTS_EXPIRE;
+    }
     // A short first window shows where the calls return, which allows a better one.
     if slots.is_empty() && (nests || !is_exact(&plan)) {
         plan.kernel.length = 1;

@@ -122,6 +122,10 @@ impl Aim<'_> {
         Some(plan)
     }
 
+    pub fn is_often_sampled(&self) -> bool {
+        self.code.is_some_and(|code| code.recent_pcs.borrow().len() >= SAMPLES_TO_JUDGE_LOOPS)
+    }
+
     /// An execute breakpoint slows every instruction in its cache line, even when it is not hit.
     fn slows_a_loop(&self, address: u64) -> bool {
         let Some((code, exits)) = self.code.and_then(|code| Some((code, code.exits(self.jvm)?)))

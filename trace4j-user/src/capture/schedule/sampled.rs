@@ -90,6 +90,7 @@ pub struct Sampled {
     /// By thread with an open window: its target, and the target's callers.
     lineages: FxHashMap<u32, Vec<u64>>,
     length: Option<u32>,
+    longest: u32,
     depth: Option<u8>,
     sample_period_ns: u64,
     samples: u32,
@@ -98,11 +99,12 @@ pub struct Sampled {
 }
 
 impl Sampled {
-    pub fn new(options: &Options, sample_period_ns: u64, now_ns: u64) -> Self {
+    pub fn new(options: &Options, longest: u32, sample_period_ns: u64, now_ns: u64) -> Self {
         Self {
             interests: FxHashMap::default(),
             lineages: FxHashMap::default(),
             length: options.length,
+            longest,
             depth: options.depth,
             sample_period_ns,
             samples: 0,
@@ -159,9 +161,8 @@ impl Sampled {
         interest.windows += 1.0;
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
         let code = namer.current_code(state.code, paths);
-        let length = self
-            .length
-            .unwrap_or(DEFAULT_LENGTH * (interest.mean_ns / SLOW_CALL_NS).clamp(1, 4) as u32);
+        let usual = DEFAULT_LENGTH * (interest.mean_ns / SLOW_CALL_NS).clamp(1, 4) as u32;
+        let length = self.length.unwrap_or(usual.min(self.longest));
         let aim = Aim { jvm, thread, address, method: &method, state, code: code.as_ref(), length };
         let Some(mut plan) =
             plan_window(&aim, &frames[..=index], &frames[index + 1..], self.depth, interest)

@@ -8,6 +8,9 @@ use crate::capture::{losses, now_ns};
 use crate::hotspot::MethodInfo;
 use crate::recording::{GcPause, Record};
 
+/// No collector stops the world more often.
+const MIN_PAUSE_INTERVAL_NS: u64 = 50_000;
+
 impl Traced {
     pub fn on_message(&mut self, shared: &mut Shared, message: Message) {
         // Times from the JVM are believed only within the recording.
@@ -32,9 +35,12 @@ impl Traced {
             Message::ThreadName { time_ns, java_thread, name, .. } => {
                 self.threads.name_from_agent(&self.jvm, java_thread, name, time_ns.min(now_ns));
             }
-            Message::GcPause { start_ns: from_ns, duration_ns }
-                if from_ns >= start_ns && from_ns.saturating_add(duration_ns) <= now_ns =>
-            {
+            Message::GcPause { start_ns: from_ns, duration_ns } if from_ns >= start_ns => {
+                let end_ns = from_ns.saturating_add(duration_ns);
+                if from_ns < self.next_pause_ns || end_ns > now_ns {
+                    return self.losses.add(losses::IMPOSSIBLE_PAUSES, 1);
+                }
+                self.next_pause_ns = end_ns.max(from_ns + MIN_PAUSE_INTERVAL_NS);
                 let jvm = shared.sink.jvm(&self.label);
                 shared.sink.push(Record::GcPause(GcPause { jvm, start_ns: from_ns, duration_ns }));
             }

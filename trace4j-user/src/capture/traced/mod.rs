@@ -56,6 +56,8 @@ pub struct Traced {
     /// When it was last seen to run.
     active_ns: u64,
     new_thread_ns: u64,
+    /// No GC pause can begin before this.
+    next_pause_ns: u64,
     refreshed_ns: u64,
     /// No window is opened before this, whatever the budget.
     resume_ns: u64,
@@ -78,10 +80,13 @@ impl Traced {
         let label = Rc::new(JvmLabel { jvm: labels, written: Written::default() });
         let jvm = Rc::new(jvm);
         let scheduler = match options.methods.is_empty() {
-            true => {
-                Scheduler::Sampled(Sampled::new(options, shared.header.sample_period_ns, now_ns))
-            }
-            false => Scheduler::Named(Box::new(Named::new(options))),
+            true => Scheduler::Sampled(Sampled::new(
+                options,
+                shared.longest_window,
+                shared.header.sample_period_ns,
+                now_ns,
+            )),
+            false => Scheduler::Named(Box::new(Named::new(options, shared.longest_window))),
         };
         let mut traced = Self {
             namer: Namer::new(pid, jvm.clone()),
@@ -99,6 +104,7 @@ impl Traced {
             event_samples_skipped: 0,
             active_ns: now_ns,
             new_thread_ns: 0,
+            next_pause_ns: 0,
             refreshed_ns: 0,
             resume_ns: 0,
         };

@@ -188,7 +188,7 @@ impl Traced {
     pub(super) fn write_open_windows(&mut self, shared: &mut Shared, ends_file: bool, now_ns: u64) {
         let mut windows = std::mem::take(&mut self.windows);
         let is_named = matches!(self.scheduler, Scheduler::Named(_));
-        for window in windows.values_mut().filter(|window| !window.calls.is_empty()) {
+        for window in windows.values_mut().filter(|window| window.has_much_to_write()) {
             if is_named || ends_file || window.opened_ns + SECOND_NS / 2 < now_ns {
                 self.write_part(shared, window, now_ns);
             }
@@ -267,7 +267,7 @@ impl Traced {
             .collect();
         queue.retain(|(is_idle, ..)| !is_idle || self.resume_ns <= now_ns);
         queue.sort_unstable();
-        let call_ns = 2.5 * shared.costs.typical.trap_ns as f64;
+        let call_ns = shared.costs.typical.call_ns();
         let mut available_ns =
             self.ledger.account.balance_ns(now_ns).min(shared.host.balance_ns(now_ns));
         let share_ns =
@@ -275,15 +275,17 @@ impl Traced {
         let mut due_ns = (queue.len() > MAX_OPENED_AT_ONCE).then_some(now_ns + SECOND_NS / 100);
         for (_, watched_until_ns, tid) in queue.into_iter().take(MAX_OPENED_AT_ONCE) {
             let thread = &self.threads.watchable[&tid];
-            // Most threads never call the method, so a thread's first window waits for nothing.
-            if watched_until_ns.is_some() {
-                let wait_ns =
-                    self.ledger.wait_ns(&shared.host, now_ns).max(thread.account.wait_ns(now_ns));
-                if wait_ns != 0 || available_ns < 0.0 {
-                    let at_ns = now_ns + wait_ns + fastrand::u64(..=wait_ns / 2 + SECOND_NS / 500);
-                    due_ns = Some(due_ns.map_or(at_ns, |due_ns| due_ns.min(at_ns)));
-                    continue;
+            // Most threads never call the method, so a first window is not held to the usual pace.
+            let wait_ns = match watched_until_ns {
+                Some(_) => {
+                    self.ledger.wait_ns(&shared.host, now_ns).max(thread.account.wait_ns(now_ns))
                 }
+                None => self.ledger.account.wait_ns(now_ns).max(shared.host.wait_ns(now_ns)),
+            };
+            if wait_ns != 0 || available_ns < 0.0 {
+                let at_ns = now_ns + wait_ns + fastrand::u64(..=wait_ns / 2 + SECOND_NS / 500);
+                due_ns = Some(due_ns.map_or(at_ns, |due_ns| due_ns.min(at_ns)));
+                continue;
             }
             let calls = (share_ns.min(thread.account.balance_ns(now_ns)) / call_ns) as u32;
             let Scheduler::Named(named) = &mut self.scheduler else { return None };

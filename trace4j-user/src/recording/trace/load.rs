@@ -1,89 +1,24 @@
-//! Any number of recordings, read as one.
-//!
-//! Opening reads everything but the invocations, which may be too many to hold. They are streamed
-//! from the files again on each [`Trace::for_each_call`].
+//! The first pass over the files: everything but the invocations.
 
 use std::fs::File;
 use std::hash::Hash;
-use std::io::{BufReader, Read, Seek};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::EXTENSION;
-use super::file::{Chunks, FormatError};
-use super::model::*;
-use super::weights::{Weights, WeightsBuilder};
+use super::Trace;
+use super::source::{Checked, Source};
+use crate::recording::EXTENSION;
+use crate::recording::file::{Chunks, FormatError};
+use crate::recording::model::*;
+use crate::recording::weights::WeightsBuilder;
 
 /// No path is deeper: the walker's limit, times the deepest inlining.
 const MAX_PATH_FRAMES: u16 = 32_768;
 
 const FILES_KEPT_OPEN: usize = 16;
-
-/// All ids are renumbered, so that equal methods and equal paths have equal ids across files. The
-/// times of later hosts are shifted onto the first one's clock.
-#[derive(Default)]
-pub struct Trace {
-    /// One for each file, in order of their start.
-    pub headers: Vec<Header>,
-    /// The names of the counters of every [`Call`]; empty if the files disagree.
-    pub counters: Vec<String>,
-    pub start_ns: u64,
-    pub end_ns: u64,
-    pub jvms: Vec<Jvm>,
-    pub threads: Vec<Thread>,
-    pub methods: Vec<Method>,
-    /// Samples on the CPU clock, in time order like the lists below.
-    pub samples: Vec<Sample>,
-    /// Samples on [`Header::event`], where that is not the clock.
-    pub event_samples: Vec<Sample>,
-    pub waits: Vec<Wait>,
-    pub gc_pauses: Vec<GcPause>,
-    pub compilations: Vec<Compilation>,
-    pub code_bodies: Vec<CodeBody>,
-    pub overheads: Vec<Overhead>,
-    pub losses: Vec<Loss>,
-    pub notes: Vec<Note>,
-    pub loader_cpu_ns: u64,
-    pub invocation_count: u64,
-    /// What is wrong with the files, to be shown to the user.
-    pub warnings: Vec<String>,
-    frames: Vec<Frame>,
-    header_of_jvm: Vec<usize>,
-    pauses_of_jvm: Vec<Vec<GcPause>>,
-    sources: Vec<Source>,
-    weights: Weights,
-}
-
-/// An invocation with what is derived for it on reading.
-#[derive(Clone, Copy)]
-pub struct Call<'a> {
-    pub invocation: &'a Invocation,
-    pub window: &'a Window,
-    pub jvm: JvmId,
-    /// How many real calls it stands for.
-    pub weight: f64,
-    /// How much of it the JVM spent in GC pauses.
-    pub gc_pause_ns: u64,
-}
-
-/// One file, and how its ids and times translate.
-#[derive(Default)]
-struct Source {
-    path: PathBuf,
-    /// Kept open for the oldest files, which a daemon may delete between the two passes.
-    file: Option<File>,
-    length_bytes: u64,
-    /// From its header to its last flush.
-    recorded_ns: u64,
-    shift_ns: i64,
-    window_id_base: u64,
-    jvms: Vec<JvmId>,
-    threads: Vec<ThreadId>,
-    methods: Vec<MethodId>,
-    stacks: Vec<StackId>,
-}
 
 #[derive(Default)]
 struct Indexes {
@@ -98,8 +33,6 @@ struct Indexes {
     weights: WeightsBuilder,
 }
 
-type Checked<T> = Result<T, String>;
-
 impl Trace {
     /// Opens files, and the recordings in folders. A file that is cut off or damaged is read up
     /// to that point, with a warning.
@@ -111,106 +44,6 @@ impl Trace {
         }
         trace.finish(indexes);
         Ok(trace)
-    }
-
-    /// The time for which the tracers ran, added up over the files.
-    pub fn recorded_ns(&self) -> u64 {
-        self.sources.iter().map(|source| source.recorded_ns).fold(0, u64::saturating_add)
-    }
-
-    pub fn jvm(&self, id: JvmId) -> &Jvm {
-        &self.jvms[id.index()]
-    }
-
-    /// The header of the first file in which the JVM appears.
-    pub fn header(&self, id: JvmId) -> &Header {
-        &self.headers[self.header_of_jvm[id.index()]]
-    }
-
-    pub fn thread(&self, id: ThreadId) -> &Thread {
-        &self.threads[id.index()]
-    }
-
-    pub fn method(&self, id: MethodId) -> &Method {
-        &self.methods[id.index()]
-    }
-
-    /// The innermost frame of a path. A parent's id is always below its child's.
-    pub fn frame(&self, id: StackId) -> Option<&Frame> {
-        self.frames.get(id.index().checked_sub(1)?)
-    }
-
-    /// One more than the highest [`StackId`].
-    pub fn stack_count(&self) -> usize {
-        self.frames.len() + 1
-    }
-
-    pub fn frames_leaf_first(&self, id: StackId) -> impl Iterator<Item = &Frame> {
-        std::iter::successors(self.frame(id), |frame| self.frame(frame.parent))
-    }
-
-    pub fn frames_root_first(&self, id: StackId) -> Vec<&Frame> {
-        let mut frames: Vec<_> = self.frames_leaf_first(id).collect();
-        frames.reverse();
-        frames
-    }
-
-    /// Streams every invocation, window by window.
-    pub fn for_each_call(&self, mut visit: impl FnMut(Call<'_>)) -> Result<()> {
-        self.for_each_window(|_, calls| calls.iter().copied().for_each(&mut visit))
-    }
-
-    /// Streams every window, empty ones too, in the order in which they were written.
-    pub fn for_each_window(&self, mut visit: impl FnMut(&Window, &[Call<'_>])) -> Result<()> {
-        let mut ordinal = 0;
-        for source in &self.sources {
-            let mut on_record = |record| {
-                if let Record::Window(mut window) = record {
-                    source.translate_window(&mut window)?;
-                    for call in &mut window.invocations {
-                        call.counters.resize(self.counters.len(), 0);
-                    }
-                    visit(&window, &self.calls_of(ordinal, &window));
-                    ordinal += 1;
-                }
-                Ok(())
-            };
-            let mut stream = || -> Result<(), FormatError> {
-                let mut file = source
-                    .file
-                    .as_ref()
-                    .map_or_else(|| File::open(&source.path), File::try_clone)?;
-                file.rewind()?;
-                let file = file.take(source.length_bytes);
-                let mut chunks = Chunks::new(BufReader::new(file))?;
-                while chunks.next_chunk(&mut on_record)? {}
-                Ok(())
-            };
-            stream().with_context(|| cannot_read(&source.path))?;
-        }
-        Ok(())
-    }
-
-    fn calls_of<'a>(&self, ordinal: usize, window: &'a Window) -> Vec<Call<'a>> {
-        let jvm = self.thread(window.thread).jvm;
-        let weights = self.weights.of(ordinal, window, jvm, self.header(jvm).event_follows_time);
-        let call = |(invocation, weight): (&'a Invocation, f64)| {
-            let gc_pause_ns = self.paused_ns(jvm, invocation.start_ns, invocation.end_ns);
-            let gc_pause_ns = gc_pause_ns.min(invocation.wall_ns);
-            Call { invocation, window, jvm, weight, gc_pause_ns }
-        };
-        window.invocations.iter().zip(weights).map(call).collect()
-    }
-
-    /// How much of a stretch of time the JVM spent in GC pauses.
-    pub fn paused_ns(&self, jvm: JvmId, from_ns: u64, to_ns: u64) -> u64 {
-        let end_ns = |pause: &GcPause| pause.start_ns.saturating_add(pause.duration_ns);
-        let pauses = &self.pauses_of_jvm[jvm.index()];
-        pauses[pauses.partition_point(|pause| end_ns(pause) <= from_ns)..]
-            .iter()
-            .take_while(|pause| pause.start_ns < to_ns)
-            .map(|pause| end_ns(pause).min(to_ns).saturating_sub(pause.start_ns.max(from_ns)))
-            .fold(0, u64::saturating_add)
     }
 
     /// The files in order of their start, each once however often it was named or copied.
@@ -431,51 +264,6 @@ impl Trace {
     }
 }
 
-impl Source {
-    fn time(&self, time_ns: u64) -> u64 {
-        time_ns.saturating_add_signed(self.shift_ns)
-    }
-
-    fn jvm(&self, id: JvmId) -> Checked<JvmId> {
-        look_up(&self.jvms, id.index(), "JVM")
-    }
-
-    fn thread(&self, id: ThreadId) -> Checked<ThreadId> {
-        look_up(&self.threads, id.index(), "thread")
-    }
-
-    fn method(&self, id: MethodId) -> Checked<MethodId> {
-        look_up(&self.methods, id.index(), "method")
-    }
-
-    fn stack(&self, id: StackId) -> Checked<StackId> {
-        look_up(&self.stacks, id.index(), "frame")
-    }
-
-    fn translate_window(&self, window: &mut Window) -> Checked<()> {
-        window.id = window.id.wrapping_add(self.window_id_base);
-        window.thread = self.thread(window.thread)?;
-        window.target = self.method(window.target)?;
-        window.open_ns = self.time(window.open_ns);
-        window.close_ns = self.time(window.close_ns).max(window.open_ns);
-        for call in &mut window.invocations {
-            call.thread = self.thread(call.thread)?;
-            call.method = self.method(call.method)?;
-            call.stack = self.stack(call.stack)?;
-            call.start_ns = self.time(call.start_ns);
-            call.end_ns = self.time(call.end_ns);
-            if call.end_ns < call.start_ns || call.cpu_ns > call.wall_ns {
-                return Err("an invocation with impossible times".into());
-            }
-        }
-        Ok(())
-    }
-}
-
-fn look_up<T: Copy>(table: &[T], index: usize, what: &str) -> Checked<T> {
-    table.get(index).copied().ok_or_else(|| format!("{what} {index} is not defined"))
-}
-
 fn intern<T: Clone + Eq + Hash>(value: T, table: &mut Vec<T>, ids: &mut FxHashMap<T, u32>) -> u32 {
     *ids.entry(value).or_insert_with_key(|value| {
         table.push(value.clone());
@@ -496,6 +284,6 @@ fn first_header(path: &Path) -> Result<Header, FormatError> {
     }
 }
 
-fn cannot_read(path: &Path) -> String {
+pub(super) fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }

@@ -1,0 +1,70 @@
+//! One file of a trace.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use crate::recording::model::*;
+
+pub(super) type Checked<T> = Result<T, String>;
+
+/// One file, and how its ids and times translate.
+#[derive(Default)]
+pub(super) struct Source {
+    pub path: PathBuf,
+    /// Kept open for the oldest files, which a daemon may delete between the two passes.
+    pub file: Option<File>,
+    pub length_bytes: u64,
+    /// From its header to its last flush.
+    pub recorded_ns: u64,
+    pub shift_ns: i64,
+    pub window_id_base: u64,
+    pub jvms: Vec<JvmId>,
+    pub threads: Vec<ThreadId>,
+    pub methods: Vec<MethodId>,
+    pub stacks: Vec<StackId>,
+}
+
+impl Source {
+    pub fn time(&self, time_ns: u64) -> u64 {
+        time_ns.saturating_add_signed(self.shift_ns)
+    }
+
+    pub fn jvm(&self, id: JvmId) -> Checked<JvmId> {
+        look_up(&self.jvms, id.index(), "JVM")
+    }
+
+    pub fn thread(&self, id: ThreadId) -> Checked<ThreadId> {
+        look_up(&self.threads, id.index(), "thread")
+    }
+
+    pub fn method(&self, id: MethodId) -> Checked<MethodId> {
+        look_up(&self.methods, id.index(), "method")
+    }
+
+    pub fn stack(&self, id: StackId) -> Checked<StackId> {
+        look_up(&self.stacks, id.index(), "frame")
+    }
+
+    pub fn translate_window(&self, window: &mut Window) -> Checked<()> {
+        window.id = window.id.wrapping_add(self.window_id_base);
+        window.thread = self.thread(window.thread)?;
+        window.target = self.method(window.target)?;
+        window.open_ns = self.time(window.open_ns);
+        window.close_ns = self.time(window.close_ns).max(window.open_ns);
+        for call in &mut window.invocations {
+            call.thread = self.thread(call.thread)?;
+            call.method = self.method(call.method)?;
+            call.stack = self.stack(call.stack)?;
+            call.start_ns = self.time(call.start_ns);
+            call.end_ns = self.time(call.end_ns);
+            if call.end_ns < call.start_ns || call.cpu_ns > call.wall_ns {
+                return Err("an invocation with impossible times".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn look_up<T: Copy>(table: &[T], index: usize, what: &str) -> Checked<T> {
+    table.get(index).copied().ok_or_else(|| format!("{what} {index} is not defined"))
+}
