@@ -90,10 +90,10 @@ fn short_lives(jdk: &Jdk) -> Result<()> {
     let host = Host::new(jdk)?;
     let mut tracer = host.record_all(&[])?;
     tracer.wait_for("the recording to begin", |_| true)?;
-    // Two at a time, so that each gets enough of a small machine to be sampled.
-    for _ in 0..25 {
-        let pair = [host.start("", "life=1000 pause=0")?, host.start("", "life=1000 pause=0")?];
-        pair.into_iter().try_for_each(ensure_unharmed)?;
+    for _ in 0..10 {
+        // The requests make sure that each uses enough CPU to be sampled, even on a busy host.
+        let batch = (0..5).map(|_| host.start("", "life=1000 requests=2000 pause=0"));
+        batch.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(ensure_unharmed)?;
     }
     let (trace, said) = tracer.stop()?;
     let (found, named) = (trace.jvms.len(), named_pids(&trace).len());

@@ -6,12 +6,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
+use procfs::ticks_per_second;
 use trace4j::recording::Trace;
 
 use super::{
-    PrivateTmp, Tracer, command, ensure_unharmed, has_agent_thread, named_pids, service, start,
+    PrivateTmp, SERVE, Tracer, command, ensure_unharmed, has_agent_thread, service, start,
 };
-use crate::support::{Jdk, Jdks, Recorder, Suite, median, monotonic_ns, show_figures, wait_until};
+use crate::support::{
+    Jdk, Jdks, Recorder, Suite, java_frames, median, monotonic_ns, show_figures, wait_until,
+};
 
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("survival");
@@ -23,7 +26,15 @@ pub fn trials() -> Vec<Trial> {
     suite.into_trials()
 }
 
-/// Half of the JVMs are fresh, so that the kill can fall into the first handshake.
+/// Waits by the JVM's own CPU time, which a busy host cannot cut short.
+fn let_run(pid: u32, cpu_ms: u64) -> Result<()> {
+    let process = procfs::process::Process::new(pid as i32)?;
+    let used_ms = || process.stat().map(|it| (it.utime + it.stime) * 1000 / ticks_per_second());
+    let target_ms = used_ms()? + cpu_ms;
+    wait_until("the JVM to run", || Ok(used_ms()? >= target_ms))
+}
+
+/// Each JVM is fresh at first, so that a kill can fall into its first handshake.
 fn killed_at_any_moment(jdk: &Jdk) -> Result<()> {
     let tmp = PrivateTmp::new()?;
     let mut rng = fastrand::Rng::with_seed(jdk.version.into());
@@ -67,13 +78,13 @@ fn stopped_loader(jdk: &Jdk) -> Result<()> {
     let mut session = Recorder::attached(java).options(options).begin()?;
     session.wait_for_calls("Tiny.mix", 10, None)?;
     let mut stops = Vec::new();
-    for _ in 0..8 {
+    for _ in 0..5 {
         session.tracer.signal(Signal::SIGSTOP)?;
         let began_ns = monotonic_ns();
-        sleep(Duration::from_millis(500));
+        let_run(session.program().pid(), 150)?;
         stops.push(began_ns..monotonic_ns());
         session.tracer.signal(Signal::SIGCONT)?;
-        sleep(Duration::from_millis(130));
+        let_run(session.program().pid(), 50)?;
     }
     let recording = session.finish()?;
     let log = recording.logged_calls()?;
@@ -112,13 +123,16 @@ fn killed_jvm(jdk: &Jdk) -> Result<()> {
         let pid = program.pid();
         let mut tracer = Tracer::start(None, "", &[&["-p", &pid.to_string()], options].concat())?;
         tracer.wait_for_names(1)?;
-        sleep(Duration::from_millis(600));
-        let killed_ns = monotonic_ns();
+        let last_stretch_ns = monotonic_ns();
+        let_run(pid, 200)?;
         program.signal(Signal::SIGKILL)?;
         let (mut trace, _) = tracer.wait()?;
-        // These were not yet flushed when it died.
-        trace.samples.retain(|sample| sample.time_ns > killed_ns - 300_000_000);
-        ensure!(named_pids(&trace) == [pid], "{mode}: its last samples have no names");
+        // These were mostly not yet flushed when it died.
+        trace.samples.retain(|sample| sample.time_ns > last_stretch_ns);
+        let is_named = |stack| java_frames(&trace, stack).contains(&SERVE);
+        let named = trace.samples.iter().filter(|sample| is_named(sample.stack)).count();
+        let all = trace.samples.len();
+        ensure!(2 * named > all, "{mode}: {named} of its last {all} samples have names");
     }
     Ok(())
 }

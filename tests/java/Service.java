@@ -3,12 +3,14 @@ import java.lang.management.MemoryPoolMXBean;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.IntPredicate;
 
 /**
  * A small service to attach to. It prints nothing but "ready" and "done". Its arguments:
  * "threads=N" adds N threads that serve now and then; "pause=MS" is the rest between requests;
- * "life=MS" ends it by the clock; "churn" renames, collects and starts threads; and "metaspace"
- * keeps the size of the Metaspace in a thread's name, where a test can read it at any time.
+ * "life=MS" ends it by the clock, once it has served "requests=N"; "churn" renames, collects and
+ * starts threads; and "metaspace" keeps the size of the Metaspace in a thread's name, where a test
+ * can read it at any time.
  */
 public final class Service {
   private Service() {}
@@ -21,10 +23,13 @@ public final class Service {
       worker.start();
     }
     long pauseNs = option(words, "pause=", 1) * 1_000_000;
-    long endNs = System.nanoTime() + option(words, "life=", 3_600_000) * 1_000_000;
-    boolean byClock = option(words, "life=", 0) > 0;
+    long lifeNs = option(words, "life=", 0) * 1_000_000;
+    long requests = option(words, "requests=", 0);
+    long startNs = System.nanoTime();
+    IntPredicate goesOn = round ->
+        lifeNs == 0 ? Driver.running() : round < requests || System.nanoTime() - startNs < lifeNs;
     Driver.ready();
-    for (int round = 0; (byClock || Driver.running()) && System.nanoTime() - endNs < 0; round++) {
+    for (int round = 0; goesOn.test(round); round++) {
       serve();
       LockSupport.parkNanos(pauseNs);
       if (words.contains("churn") && round % 50 == 0) {
