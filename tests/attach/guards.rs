@@ -95,6 +95,7 @@ fn stopped(jdk: &Jdk) -> Result<()> {
 fn files_left_by_others(jdk: &Jdk) -> Result<()> {
     let program = service(jdk)?.start()?;
     let [socket, trigger] = ["java", "attach"].map(|it| format!("/tmp/.{it}_pid{}", program.pid()));
+    // The JVM has removed any older socket of that name at its start.
     let stranger = UnixListener::bind(&socket)?;
     let refused = ensure_refusal(program.pid(), "another process listens");
     drop(stranger);

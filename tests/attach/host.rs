@@ -15,7 +15,9 @@ use super::{
     PrivateTmp, Tracer, as_user, ensure_unharmed, ensure_within_budget, has_agent_thread,
     named_pids, service, start,
 };
-use crate::support::{Jdk, Jdks, PidNamespace, Running, Suite, run, trace4j_path, wait_until};
+use crate::support::{
+    Jdk, Jdks, PidNamespace, Running, Suite, ensure_statistic, run, trace4j_path, wait_until,
+};
 
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("host");
@@ -97,7 +99,8 @@ fn short_lives(jdk: &Jdk) -> Result<()> {
     }
     let (trace, said) = tracer.stop()?;
     let (found, named) = (trace.jvms.len(), named_pids(&trace).len());
-    ensure!((found, named) == (50, 50), "{found} were found and {named} have names:\n{said}");
+    let outcome = format!("{found} were found and {named} have names:\n{said}");
+    ensure_statistic((found, named) == (50, 50), outcome)?;
     host.tmp.ensure_tidy()
 }
 
@@ -118,7 +121,8 @@ fn twenty_busy(jdk: &Jdk) -> Result<()> {
     let spent_ns: u64 = trace.overheads.iter().map(|overhead| overhead.spent_ns()).sum();
     let cpus = procfs::CpuInfo::current()?.num_cores() as u64;
     let host_budget_ns = trace.recorded_ns() * cpus / 100;
-    ensure!(spent_ns <= host_budget_ns, "{spent_ns} ns were spent of the host's {host_budget_ns}");
+    let outcome = format!("{spent_ns} ns were spent of the host's {host_budget_ns}");
+    ensure_statistic(spent_ns <= host_budget_ns, outcome)?;
     programs.into_iter().try_for_each(ensure_unharmed)
 }
 

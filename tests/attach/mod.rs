@@ -19,8 +19,8 @@ use tempfile::TempDir;
 use trace4j::recording::{Overhead, Trace};
 
 use crate::support::{
-    Finished, Java, Jdk, PidNamespace, Running, java_frames, program_classes, require_kernel,
-    require_program, trace4j_path, wait_until,
+    Finished, Java, Jdk, PidNamespace, Running, ensure_statistic, java_frames, program_classes,
+    require_kernel, require_program, trace4j_path, wait_until,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -81,7 +81,8 @@ fn ensure_within_budget(trace: &Trace) -> Result<()> {
         let own = || trace.overheads.iter().filter(|overhead| overhead.jvm.index() == index);
         let total = |part: fn(&Overhead) -> u64| own().map(part).sum::<u64>();
         let (spent_ns, basis_ns) = (total(Overhead::spent_ns), total(Overhead::basis_ns));
-        ensure!(spent_ns <= basis_ns / 100, "JVM {} lost {spent_ns} ns of {basis_ns}", jvm.pid);
+        let outcome = format!("JVM {} lost {spent_ns} ns of {basis_ns}", jvm.pid);
+        ensure_statistic(spent_ns <= basis_ns / 100, outcome)?;
     }
     Ok(())
 }
