@@ -234,6 +234,9 @@ impl Walker {
             pc = machine.stack_pointer(self.pc_slot);
         }
         self.set_check(self.pc_slot, pc);
+        if self.called_leaf != 0 {
+            self.skip_spills(machine, pc);
+        }
         self.pop_frame(machine, frame_bytes);
         if core::mem::take(&mut self.called_leaf) != 0 {
             self.skip_pushed_words(machine, jvm);

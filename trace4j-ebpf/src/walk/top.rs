@@ -18,6 +18,8 @@ enum Built {
     Whole,
 }
 
+const MAX_SLOW_PATH_BYTES: u32 = 132;
+
 /// More than the arguments of any method, as the interpreter lays them out.
 const MAX_ARGUMENT_BYTES: u64 = 4096;
 
@@ -54,11 +56,34 @@ impl Walker {
             Built::SavedRbp => self.pop_frame(machine, 16),
             Built::Room => self.return_through(machine, at(self.sp, frame_bytes).wrapping_sub(8)),
             Built::Whole => {
+                self.skip_spills(machine, self.pc);
                 self.pop_frame(machine, frame_bytes);
                 self.skip_pushed_words(machine, jvm);
             }
         }
         self.push_compiled(jvm, FrameKind::COMPILED_TOP, self.registers.pc);
+    }
+
+    /// The slow paths of ZGC's barriers make room below the frame to spill registers. Code is
+    /// inside one if the next change to rsp is an `add` that a jump back follows.
+    #[inline(never)]
+    pub(super) fn skip_spills(&mut self, machine: impl Machine, pc: u64) {
+        self.words[2] = 0;
+        machine.repeat(MAX_SLOW_PATH_BYTES / 6, |index| {
+            let start = at(pc, index.wrapping_mul(6));
+            let code: u64 = machine.value(start);
+            // add rsp or sub rsp, with either size of operand
+            let moves_rsp =
+                |skip: &u32| matches!(code >> (8 * skip) & 0xFF_FDFF, 0xC4_8148 | 0xEC_8148);
+            self.words[2] = (0..6).find(moves_rsp).map_or(0, |skip| at(start, skip));
+            self.words[2] == 0
+        });
+        let spilled_bytes = match machine.code_at(self.words[2]) {
+            [0x48, 0x83, 0xC4, bytes, 0xE9 | 0xEB, ..] => u16::from(bytes),
+            [0x48, 0x81, 0xC4, low, high, 0, 0, 0xE9 | 0xEB] => u16::from_le_bytes([low, high]),
+            _ => 0,
+        };
+        self.sp = at(self.sp, spilled_bytes.into());
     }
 
     #[inline(always)]

@@ -261,7 +261,9 @@ fn plan_window(
     let nests =
         may_nest && interest.windows_since_nested >= NEST_EVERY << interest.fruitless_nestings;
     let levels = depth.map_or(if nests { 2 } else { 1 }, usize::from);
-    if levels > 1 {
+    // A slot cannot tell the callee behind a method handle, so such a target needs its own watches.
+    let slots_miss_it = interest.calls == 0 && interest.fruitless_nestings % 2 == 1;
+    if levels > 1 && !slots_miss_it {
         interest.windows_since_nested = 0;
         if let Some(plan) = slot_window(levels) {
             return Some(plan);
