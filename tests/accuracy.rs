@@ -45,7 +45,11 @@ pub fn trials() -> Vec<Trial> {
         for tier in [Tier::Interpreted, Tier::C1, Tier::C2] {
             let name = format!("{hazard}_is_right_or_flagged_{}", tier.name());
             suite.per_jdk(Jdks::Main, &name, move |jdk| {
-                right_or_flagged(jdk.program("Hazards")?.args([hazard]).only_tier(tier), method)
+                right_or_flagged(
+                    jdk.program("Hazards")?.args([hazard]).only_tier(tier),
+                    tier,
+                    method,
+                )
             });
         }
     }
@@ -58,7 +62,17 @@ pub fn durations(jdk: &Jdk, tier: Tier, duration_us: u32) -> Result<Java> {
     Ok(java.out_of_line("Durations::*").out_of_line("Work::*"))
 }
 
+/// The interpreter's speed swings widely with the host's load, which only many short windows
+/// average out.
+pub fn spread_out(recorder: Recorder, tier: Tier) -> Recorder {
+    match tier {
+        Tier::Interpreted => recorder.options(["--length", "4"]).seconds(2.0),
+        _ => recorder,
+    }
+}
+
 fn check(recorder: Recorder, tier: Tier) -> Result<()> {
+    let recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
     let recorder = recorder.until_calls("Durations.spin", CALLS);
     let recording = recorder.until_calls("Durations.work", CALLS).record()?;
     for (kind, name) in (0..).zip(METHODS) {
@@ -78,8 +92,9 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
     Ok(())
 }
 
-fn right_or_flagged(java: Java, method: &str) -> Result<()> {
+fn right_or_flagged(java: Java, tier: Tier, method: &str) -> Result<()> {
     let recorder = Recorder::attached(java.out_of_line("Hazards::*"));
+    let recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
     let recording = recorder.until_calls(method, 2 * CALLS).record()?;
     let (flagged, plain): (Vec<_>, _) = (recording.calls_of(method, 2 * CALLS)?.into_iter())
         .partition(|call| call.has_flag("slowed_loop") || call.has_flag("slowed_io"));

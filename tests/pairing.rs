@@ -55,7 +55,7 @@ fn pairs(jdk: &Jdk, method: &str, tier: Tier, named: bool, check: Check) -> Resu
     if named {
         recorder = recorder.options(["--method", &method]);
     }
-    let recording = recorder.until_calls(&method, CALLS).record()?;
+    let recording = recorder.seconds(1.5).until_calls(&method, CALLS).record()?;
     let calls = recording.calls_of(&method, CALLS)?;
     let logged = pair_with_log(&calls, &recording.logged_calls()?)?;
     check(&recording, &calls, &logged)

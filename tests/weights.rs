@@ -10,7 +10,10 @@ const TOLERANCE: f64 = 0.1;
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("weights");
     for pattern in ["tail", "faster", "busier"] {
-        for (selection, options) in [("sampled", &[][..]), ("named", &["--method", "Tail.serve"])] {
+        // Five seconds at the default budget hold too few sampled windows for a steady mean.
+        for (selection, options) in
+            [("sampled", &["--budget", "5%"]), ("named", &["--method", "Tail.serve"])]
+        {
             let name = format!("{pattern}_{selection}");
             suite.per_jdk(Jdks::Main, &name, move |jdk| all_calls(jdk, pattern, options));
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use trace4j::recording::{Exit, Tier};
 
-use crate::accuracy::durations;
+use crate::accuracy::{durations, spread_out};
 use crate::support::{
     Call, Java, Jdk, Jdks, Recorder, Suite, ensure_accurate, ensure_mostly, ensure_statistic,
 };
@@ -66,7 +66,7 @@ fn consecutive_calls(jdk: &Jdk, tier: Tier, length: usize) -> Result<()> {
 }
 
 fn nesting(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
-    let recorder = Recorder::attached(nest(jdk, tier)?).seconds(2.0);
+    let recorder = spread_out(Recorder::attached(nest(jdk, tier)?).seconds(2.0), tier);
     let recorder = recorder.options(["--budget", "3%", "--depth", &depth.to_string()]);
     let recording = recorder.until_calls("Nest.request", 100).record()?;
     let mut windows: BTreeMap<u64, Vec<Call>> = BTreeMap::new();
