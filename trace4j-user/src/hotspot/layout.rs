@@ -149,7 +149,8 @@ fn interpreter(memory: &Memory, tables: &VmStructs) -> Option<[Span; 3]> {
         let description = memory.pointer(field(codelet, "InterpreterCodelet::_description")?)?;
         let (description, span) =
             (memory.c_string(description)?, Span { start: codelet, length: size.into() });
-        if description.starts_with("method entry point") {
+        // Later JDKs put "native" in front for native methods.
+        if description.contains("method entry point") {
             entries = Some(Span::between(entries.unwrap_or(span).start, span.end()));
         } else if description.starts_with("exception handling") {
             exceptions = Some(span);
