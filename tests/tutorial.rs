@@ -2,11 +2,13 @@
 
 use std::env;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use crate::support::{Jdk, Jdks, Recorder, Recording, Suite, compile, java_sources, require_file};
+use crate::support::{
+    Jdk, Jdks, Recorder, Recording, Suite, compile, ensure_statistic, java_sources, require_file,
+};
 
 /// Each collection, and the method of the library that searches the list for every element.
 const CASES: [(&str, &str); 5] = [
@@ -42,11 +44,15 @@ fn finds_and_confirms(jdk: &Jdk, collection: &str, cause: &str) -> Result<()> {
     let unaided = record(jdk, &[], [collection, "slow", "20"])?;
     let report: Value = serde_json::from_str(&unaided.read_with("report", &["--json"])?)?;
     let findings = report["findings"].as_array().context("no findings")?;
-    let names_cause = |finding: &Value| {
+    let names_search = |finding: &Value| {
         let evidence = finding["evidence"].as_str().unwrap_or_default();
-        evidence.contains("ArrayList.contains") && evidence.contains(cause)
+        evidence.contains("ArrayList.contains") && evidence.contains(".retainAll")
     };
-    ensure!(findings.iter().any(names_cause), "no finding leads to {cause}: {findings:#?}");
+    ensure_statistic(findings.iter().any(names_search), format!("the findings are {findings:#?}"))?;
+    let mut rows = report["methods"].as_array().context("no methods")?.iter();
+    let row = rows.find(|row| row["method"].as_str().is_some_and(|name| name.ends_with(cause)));
+    let share = row.and_then(|row| row["total_share"].as_f64()).unwrap_or(0.0);
+    ensure_statistic(share > 0.7, format!("{cause} has a share of {share}"))?;
 
     let named = ["--method", "RetainAll.prune"];
     let slow = record(jdk, &named, [collection, "slow", "12"])?;
@@ -58,6 +64,5 @@ fn finds_and_confirms(jdk: &Jdk, collection: &str, cause: &str) -> Result<()> {
     let is_confirmed = |prune: &Value| {
         prune["verdict"] == "better" && prune["change"].as_f64().is_some_and(|change| change < -0.5)
     };
-    ensure!(prune.is_some_and(is_confirmed), "the fix is not confirmed: {prune:#?}");
-    Ok(())
+    ensure_statistic(prune.is_some_and(is_confirmed), format!("no fix is seen: {prune:#?}"))
 }

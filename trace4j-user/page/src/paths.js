@@ -6,6 +6,7 @@ import { STUB, TIERS, UNFINISHED, caveats, data, sampledStacks } from "./data.js
 import { button, element, legendItem, meter } from "./dom.js";
 import { amount, counted, moment, percent } from "./format.js";
 import { frameList, methodLink } from "./frames.js";
+import { measured } from "./ranking.js";
 import { NONE, state, update } from "./state.js";
 
 const PATHS_AT_FIRST = 5;
@@ -70,17 +71,14 @@ function sampledPaths() {
 
 /** @param {boolean} isTimed */
 export function callPaths(isTimed) {
-  const { unit, label } = data.metrics[state.metric];
+  const { label } = data.metrics[state.metric];
   const paths = [...(isTimed ? timedPaths() : sampledPaths()).values()];
   paths.sort((a, b) => b.total - a.total || b.weight - a.weight);
   const total = paths.reduce((sum, path) => sum + path.total, 0);
   /** @param {Path} path */
   const item = (path) => {
     const facts = isTimed
-      ? [
-          `mean ${amount(path.total / path.weight, unit)}`,
-          `${path.count.toLocaleString("en")} timed`,
-        ]
+      ? [`mean ${measured(path.total / path.weight)}`, `${path.count.toLocaleString("en")} timed`]
       : [amount(path.total, "ns")];
     const lines = facts.map((text) => element("div", "quiet", text));
     const share = element("div", "", element("b", "", percent(path.total / total)), ...lines);

@@ -42,7 +42,9 @@ export function logAxis(least, most, unit) {
       : [1, 1.1, 1.2, 1.5, 1.7, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9];
   const steps = decades > 3 ? [1] : decades > 2 ? [1, 3] : decades > 1 ? [1, 2, 5] : fine;
   const values = Array.from({ length: 16 }, (_, power) => steps.map((step) => step * 10 ** power));
-  const ticks = [0, ...values.flat().filter(Number.isInteger)].map(toLog);
+  // On a wide axis, the labels of 0 and 1 would collide.
+  const isApart = (/** @type {number} */ value) => decades <= 3 || value > 1;
+  const ticks = [0, ...values.flat().filter(Number.isInteger).filter(isApart)].map(toLog);
   return {
     range,
     ticks: ticks.filter((at) => at >= range[0] && at <= range[1]),

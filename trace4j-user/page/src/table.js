@@ -70,7 +70,7 @@ function line(row) {
     { title: [fullName(method), ...findings.map(({ headline }) => headline), ...notes].join("\n") },
     findings.length > 0 && element("span", "mark", "●"),
     element("bdi", "", short),
-    row.slowed > 0 && element("span", "tag warn", "slowed"),
+    row.slowed > row.timed / 10 && element("span", "tag warn", "slowed"),
     row.inlinedNs > row.totalNs / 2 && element("span", "tag", "inlined"),
     element("span", "prefix", prefix.slice(0, -1)),
   );
