@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
+use crate::attach::create_private;
 use crate::recording::Chunks;
 
 pub type Output<'a> = BufWriter<&'a mut dyn Write>;
@@ -30,7 +31,7 @@ pub fn write_to(path: &Path, write: impl FnOnce(&mut Output<'_>) -> Result<()>) 
         let is_recording = path.is_file() && File::open(path).is_ok_and(|f| Chunks::new(f).is_ok());
         ensure!(!is_recording, "it is a recording, and would be lost");
         if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-            return buffered(&mut File::create(path)?);
+            return buffered(&mut create_private(path)?);
         }
         let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         buffered(draft.as_file_mut())?;

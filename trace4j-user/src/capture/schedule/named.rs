@@ -336,7 +336,9 @@ fn plan_window(aim: &Aim<'_>, history: &History, nests: bool) -> Option<WindowPl
     let has_levels = |plan: &WindowPlan| inner_slot.is_none() || plan.has(Role::INNER_SLOT);
     let whole = aim.code_window(inner_slot).filter(has_levels);
     let few_slots = slots.len() < aim.registers();
-    let by_entry = aim.entry_window(slots, inner_slot).filter(|_| few_slots || whole.is_none());
+    let by_entry = aim
+        .entry_window(slots, inner_slot)
+        .filter(|_| few_slots && !slots.is_empty() || whole.is_none());
     // Calls at other heights would go unseen, so samples have to be there to show them.
     let by_slots = (few_slots && !history.slots_are_crowded && aim.is_often_sampled())
         .then(|| aim.slot_window(slots, inner_slot.as_slice(), true))
