@@ -129,18 +129,20 @@ fn twenty_busy(jdk: &Jdk) -> Result<()> {
 fn many_threads(jdk: &Jdk) -> Result<()> {
     let program = service(jdk)?.args(["threads=2000"]).start()?;
     let pid = program.pid().to_string();
-    let mut tracer = Tracer::start(None, DESCRIPTOR_LIMIT, &["-p", &pid])?;
-    tracer.wait_for("timed calls on named workers", |trace| {
-        let mut on_workers = 0;
-        let read = trace.for_each_call(|call| {
-            on_workers +=
-                usize::from(trace.thread(call.invocation.thread).name.starts_with("worker "));
-        });
-        read.is_ok() && on_workers >= 3 && trace.recorded_ns() > 3_000_000_000
-    })?;
-    let (trace, said) = tracer.stop()?;
-    ensure!(!said.contains("open files"), "it said:\n{said}");
-    ensure_within_budget(&trace)?;
+    for options in [&["-p", &pid][..], &["-p", &pid, "--method", super::SERVE]] {
+        let mut tracer = Tracer::start(None, DESCRIPTOR_LIMIT, options)?;
+        tracer.wait_for("timed calls on named workers", |trace| {
+            let mut on_workers = 0;
+            let read = trace.for_each_call(|call| {
+                on_workers +=
+                    usize::from(trace.thread(call.invocation.thread).name.starts_with("worker "));
+            });
+            read.is_ok() && on_workers >= 3 && trace.recorded_ns() > 3_000_000_000
+        })?;
+        let (trace, said) = tracer.stop()?;
+        ensure!(!said.contains("open files"), "it said:\n{said}");
+        ensure_within_budget(&trace).map_err(|error| error.context(options.join(" ")))?;
+    }
     ensure_unharmed(program)
 }
 
