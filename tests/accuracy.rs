@@ -75,6 +75,7 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
     let recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
     let recorder = recorder.until_calls("Durations.spin", CALLS);
     let recording = recorder.until_calls("Durations.work", CALLS).record()?;
+    let pid = recording.trace()?.jvms[0].pid;
     for (kind, name) in (0..).zip(METHODS) {
         let calls = recording.warm_calls_of(&format!("Durations.{name}"), CALLS)?;
         let mut log = recording.logged_calls()?;
@@ -84,9 +85,14 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
             ("Durations.main", marked_line("Durations", "outer")?),
             ("Durations.outer", marked_line("Durations", name)?),
         ];
+        let inferred = calls.iter().filter(|call| call.stack_inferred).count();
+        show_figures(&format!("{inferred} paths inferred"));
         ensure_mostly("right paths", &calls, 0.99, |call| call.path() == path)?;
         ensure_mostly("right descriptions", &calls, 0.99, |call| {
-            call.tier == tier && call.descriptor == "(J)J" && call.thread == "main"
+            call.pid == pid
+                && call.tier == tier
+                && call.descriptor == "(J)J"
+                && call.thread == "main"
         })?;
     }
     Ok(())

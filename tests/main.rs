@@ -2,7 +2,6 @@
 //!
 //! Each topic is a module with a `trials` function. `docs/testing.md` says how to run them.
 
-#[allow(dead_code, unused_imports, reason = "no one topic uses all of it")]
 mod support;
 
 mod accuracy;

@@ -14,8 +14,8 @@ pub use java::{Java, compile, java_sources, marked_line, program_classes};
 pub use jdk::{Jdk, Jdks};
 pub use namespace::PidNamespace;
 pub use process::{Finished, Running, monotonic_ns, run, trace4j, trace4j_path, wait_until};
-pub use recorder::{Recorder, Session, Start};
-pub use recording::{Call, Caller, FoldedStack, Recording, java_frames};
+pub use recorder::{Recorder, Start};
+pub use recording::{Call, Recording, java_frames};
 pub use statistics::{
     ensure_close, ensure_mostly, ensure_share, median, show_figures, weighted_quantile,
 };
