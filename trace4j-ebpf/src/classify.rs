@@ -53,7 +53,7 @@ impl Step {
         match watch.role {
             Role::ENTRY => {
                 let compile_id: u32 = machine.value(plan.compile_id_address);
-                let same = compile_id == plan.compile_id;
+                let same = compile_id == plan.code_id;
                 self.kind = if same { StepKind::ENTER } else { StepKind::CODE_REPLACED };
                 self.return_pc = machine.stack_pointer(sp);
             }
@@ -102,7 +102,8 @@ impl Step {
             // push rbp; mov rbp, rsp; push r13
             if pushed && matches!(machine.code_at(pc), [0x55, 0x48, 0x8B, 0xEC, 0x41, 0x55, ..]) {
                 self.enter(CalleeKind::INTERPRETED, method);
-                self.callee.id = machine.value(at(method, jvm.method_const_method));
+                self.callee.id =
+                    jvm.method_id(machine, machine.value(at(method, jvm.method_const_method)));
                 self.sender_sp = walker.registers.r13;
             }
             return;
@@ -112,7 +113,8 @@ impl Step {
         match walker.blob.kind {
             BlobKind::ADAPTER if pushed && jvm.interpreter.contains(self.return_pc) => {
                 self.enter(CalleeKind::ADAPTED, method);
-                self.callee.id = machine.value(at(method, jvm.method_const_method));
+                self.callee.id =
+                    jvm.method_id(machine, machine.value(at(method, jvm.method_const_method)));
                 return;
             }
             _ if called != Some(pc) => return,
@@ -178,7 +180,9 @@ impl Step {
             && registers.rbx == plan.method
             && walker.thread.stack.contains(registers.r13)
         {
-            self.kind = StepKind::ENTER;
+            let id =
+                jvm.method_id(machine, machine.value(at(plan.method, jvm.method_const_method)));
+            self.kind = if id == plan.code_id { StepKind::ENTER } else { StepKind::CODE_REPLACED };
             (self.key, self.sender_sp) = (registers.r13, registers.r13);
             self.return_pc = machine.stack_pointer(registers.sp);
         }

@@ -90,9 +90,10 @@ pub fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(23) ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
+/// A collection may free classes and code, and others may take their addresses: it ends every key.
 #[inline(always)]
-pub fn key(jvm_serial: u32, height_bytes: u64, return_pc: u64) -> u64 {
-    mix(mix(u64::from(jvm_serial), height_bytes), return_pc) | 1
+pub fn key(jvm_serial: u32, collections: u32, height_bytes: u64, return_pc: u64) -> u64 {
+    mix(mix(u64::from(jvm_serial) << 32 | u64::from(collections), height_bytes), return_pc) | 1
 }
 
 #[inline(always)]

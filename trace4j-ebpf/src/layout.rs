@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::machine::{Machine, at};
+
 /// Non-method code, profiled code and non-profiled code, and one to spare.
 pub const MAX_CODE_HEAPS: usize = 4;
 
@@ -105,6 +107,8 @@ pub struct JvmLayout {
     /// The codelet that unwinds an interpreted frame for an exception.
     pub exception_handling: Span,
     pub call_stub_return: u64,
+    /// The address of the count of collections.
+    pub collections: u64,
     pub names: NameLayout,
     pub blob: BlobLayout,
     pub thread: ThreadLayout,
@@ -116,4 +120,21 @@ pub struct JvmLayout {
     pub bcp_below_fp: u32,
     /// Of the word in an object's header that holds its class.
     pub object_class: u32,
+    pub const_method_pool: u32,
+    pub pool_holder: u32,
+    pub class_name: u32,
+    /// Of 16 random bits in a `Symbol`.
+    pub symbol_hash: u32,
+}
+
+impl JvmLayout {
+    /// Tells a method from one that is later loaded at the same addresses, as happens within
+    /// milliseconds where classes of one shape come and go.
+    #[inline(never)]
+    pub fn method_id(&self, machine: impl Machine, const_method: u64) -> u32 {
+        let pool: u64 = machine.value(at(const_method, self.const_method_pool));
+        let class: u64 = machine.value(at(pool, self.pool_holder));
+        let name: u64 = machine.value(at(class, self.class_name));
+        const_method as u32 ^ u32::from(machine.value::<u16>(at(name, self.symbol_hash)))
+    }
 }

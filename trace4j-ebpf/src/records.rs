@@ -37,7 +37,7 @@ shared_enum!(FrameKind {
     COMPILED = 1,
     /// The same, but the thread was interrupted at `offset`.
     COMPILED_TOP = 2,
-    /// `target` is the `Method`, `id` the low half of its `ConstMethod`, and `offset` the bci.
+    /// `target` is the `Method`, `id` its `JvmLayout::method_id`, and `offset` the bci.
     INTERPRETED = 3,
     /// `target` is a pc in the code cache.
     STUB = 4,

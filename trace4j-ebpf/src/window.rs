@@ -61,9 +61,10 @@ pub struct Plan {
     pub watches: [Watch; MAX_WATCHES],
     /// The `Method` of an interpreter window.
     pub method: u64,
-    /// By which an entry notices that other code has taken the place of its nmethod.
     pub compile_id_address: u64,
-    pub compile_id: u32,
+    /// The compile id, or in an interpreter window the method's id: by this an entry notices that
+    /// something else has taken its target's place.
+    pub code_id: u32,
     /// How many calls to take.
     pub length: u32,
     /// Nonzero if exits are seen only at the `EXIT_SLOT` watches.

@@ -2,6 +2,7 @@
 
 use trace4j_ebpf::infer::{self, Lookup};
 use trace4j_ebpf::layout::JvmLayout;
+use trace4j_ebpf::machine::Machine;
 use trace4j_ebpf::records::{Head, RecordKind};
 use trace4j_ebpf::window::Window;
 
@@ -14,7 +15,9 @@ pub fn find(jvm: &JvmLayout, window: &mut Window, scratch: &mut Scratch) {
     let start_ns = kernel::now_ns();
     let stack_base = scratch.walker.thread.stack.end();
     let height_bytes = stack_base.wrapping_sub(scratch.walker.registers.sp);
-    let key = infer::key(scratch.head.jvm_serial, height_bytes, scratch.step.return_pc);
+    let collections = Current.value(jvm.collections);
+    let key =
+        infer::key(scratch.head.jvm_serial, collections, height_bytes, scratch.step.return_pc);
     let Some(known) = maps::known_path(infer::table_index(key)) else { return };
     scratch.stack_reader.start(stack_base, window.plan.watches_data != 0);
     let lookup = known.look_up(Current, key, &mut scratch.stack_reader);

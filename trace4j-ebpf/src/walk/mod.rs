@@ -213,7 +213,7 @@ impl Walker {
         }
         self.pc_slot = at(fp, 8);
         (self.pc, self.sp, self.fp) = (self.words[9], sender_sp, self.words[8]);
-        self.push(FrameKind::INTERPRETED, method, const_method as u32, bci as u32);
+        self.push(FrameKind::INTERPRETED, method, jvm.method_id(machine, const_method), bci as u32);
     }
 
     #[inline(always)]

@@ -136,7 +136,7 @@ impl Walker {
         let const_method: u64 = machine.value(at(method, jvm.method_const_method));
         // The slot of the return address is not final until the frame is built.
         self.pc_slot = 0;
-        self.push(FrameKind::INTERPRETED, method, const_method as u32, 0);
+        self.push(FrameKind::INTERPRETED, method, jvm.method_id(machine, const_method), 0);
     }
 
     /// Adapters and the interpreter's entries carry the return address in rax while they move

@@ -169,7 +169,6 @@ impl<'a> Session<'a> {
     }
 
     fn read_ring(&mut self) {
-        let mut prepared = Vec::new();
         for _ in 0..MAX_RECORDS_AT_ONCE {
             let Some(record) = self.ring.next() else { break };
             let head = record.get(..size_of::<Head>()).map(bytemuck::pod_read_unaligned::<Head>);
@@ -179,10 +178,6 @@ impl<'a> Session<'a> {
             else {
                 continue;
             };
-            if !prepared.contains(&head.jvm_serial) {
-                prepared.push(head.jvm_serial);
-                traced.before_records();
-            }
             let understood = traced.on_record(&mut self.shared, &head, &record);
             debug_assert!(understood.is_some(), "the programs and the loader disagree on {head:?}");
         }
@@ -206,7 +201,6 @@ impl<'a> Session<'a> {
                 if let Some(traced) =
                     self.serial_of(pid).and_then(|serial| self.traced.get_mut(&serial))
                 {
-                    traced.before_records();
                     messages
                         .into_iter()
                         .for_each(|message| traced.on_message(&mut self.shared, message));

@@ -32,6 +32,11 @@ pub(super) fn read(
         const_method_code_size: one("ConstMethod::_code_size")?,
         bcp_below_fp: if flags.release == 8 { 56 } else { 64 },
         object_class: if flags.compact_headers { 0 } else { 8 },
+        const_method_pool: one("ConstMethod::_constants")?,
+        pool_holder: one("ConstantPool::_pool_holder")?,
+        class_name: one("Klass::_name")?,
+        symbol_hash: one("Symbol::_identity_hash")
+            .or_else(|_| Ok(one("Symbol::_hash_and_refcount")? + 2))?,
         ..JvmLayout::default()
     };
     let heaps = code_heaps(memory, tables).ok_or_else(|| not_ready("code cache"))?;

@@ -62,8 +62,12 @@ impl Hotspot {
         })
     }
 
-    /// The class and the name of a method, which is enough to tell that it is still the same.
-    pub fn method_name(&self, const_method: u64) -> Option<(String, String)> {
+    pub fn method_id(&self, state: &MethodState) -> u32 {
+        self.layout.method_id(&self.memory, state.const_method)
+    }
+
+    /// The class and the name of a method.
+    fn method_name(&self, const_method: u64) -> Option<(String, String)> {
         let at = &self.offsets.method;
         let fields = Fields(self.memory.array(const_method, at.const_bytes)?);
         let pool = fields.get(at.constants)?;

@@ -34,6 +34,7 @@ impl Hotspot {
         let offsets = offsets::Offsets::read(&memory, tables, &flags)?;
         let layout = layout::read(&memory, tables, &flags)?;
         let mut jvm = Self { memory, layout, offsets };
+        jvm.layout.collections = jvm.offsets.total_collections;
         jvm.layout.names = jvm.name_layout(tables, &flags)?;
         Ok(jvm)
     }

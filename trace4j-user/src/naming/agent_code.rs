@@ -54,7 +54,7 @@ impl AgentCode {
     }
 
     pub fn method(&self, id: u64, paths: &mut Paths) -> Option<Rc<JavaMethod>> {
-        Some(JavaMethod::new(postcard::from_bytes(self.methods.get(&id)?).ok()?, paths))
+        Some(JavaMethod::new(postcard::from_bytes(self.methods.get(&id)?).ok()?, 0, paths))
     }
 
     pub fn add_code(&mut self, nmethod: &Nmethod, tier: Tier, method: u64, scopes: PackedScopes) {

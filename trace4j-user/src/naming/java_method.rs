@@ -8,18 +8,20 @@ use crate::recording::{FrameKind, Tier};
 
 pub struct JavaMethod {
     pub symbol: Rc<Symbol>,
+    /// As the kernel computes it; 0 for a method that only the agent knows.
+    pub id: u32,
     pub is_native: bool,
     lines: Box<[(u16, u16)]>,
 }
 
 impl JavaMethod {
-    pub(super) fn new(info: MethodInfo, paths: &mut Paths) -> Rc<Self> {
+    pub(super) fn new(info: MethodInfo, id: u32, paths: &mut Paths) -> Rc<Self> {
         let mut class = class_name(&info.class);
         // All the lambdas of a class would share one name; the body tells them apart.
         class +=
             info.lambda_body.as_deref().and_then(|body| body.strip_prefix("lambda")).unwrap_or("");
         let symbol = paths.symbol(format!("{class}.{}", info.name), info.descriptor);
-        Rc::new(Self { symbol, is_native: info.is_native, lines: info.lines.into() })
+        Rc::new(Self { symbol, id, is_native: info.is_native, lines: info.lines.into() })
     }
 
     pub fn tier(&self, of_code: Tier) -> Tier {

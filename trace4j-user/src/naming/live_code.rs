@@ -2,10 +2,9 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use trace4j_ebpf::records::{Frame, FrameKind};
 
 use super::{CodeSource, JavaMethod, Paths, Scopes, Written};
@@ -41,21 +40,29 @@ impl Code {
     }
 }
 
+/// When a `Method` was at an address. Another may have the address before and after.
+#[derive(Clone, Copy)]
+pub(super) enum Seen {
+    /// When the kernel saw this id there.
+    WithId(u32),
+    /// While the code with this compile id refers to it.
+    InCode(u32),
+    Now,
+}
+
 struct KnownMethod {
     method: Rc<JavaMethod>,
-    const_method: u64,
-    name_hash: u64,
-    /// The count of collections when it was last seen to be this method.
-    checked_at: Option<u32>,
+    /// The compiled code for which it was last seen to be this method.
+    checked_for: Option<u32>,
 }
 
 pub(super) struct LiveCode {
     pub jvm: Rc<Hotspot>,
     methods: FxHashMap<u64, KnownMethod>,
     method_bytes: usize,
+    /// A method has taken the place of a known one.
+    pub saw_unloading: bool,
     codes: FxHashMap<u32, Rc<Code>>,
-    /// The count before the last: a record is older than the count that is read after it.
-    collections: [Option<u32>; 2],
 }
 
 pub(super) fn tier_of(nmethod: &Nmethod) -> Tier {
@@ -68,59 +75,53 @@ pub(super) fn tier_of(nmethod: &Nmethod) -> Tier {
 
 impl LiveCode {
     pub fn new(jvm: Rc<Hotspot>) -> Self {
-        let collections = [jvm.collections(); 2];
         Self {
             jvm,
             methods: FxHashMap::default(),
             method_bytes: 0,
+            saw_unloading: false,
             codes: FxHashMap::default(),
-            collections,
         }
     }
 
-    pub fn refresh(&mut self) {
-        self.collections = [self.collections[1], self.jvm.collections().or(self.collections[1])];
-    }
-
-    /// `id` is the low half of its `ConstMethod`, if the kernel saw that. After a collection
-    /// another method may have the same addresses, so a known name is checked again.
     pub fn method(
         &mut self,
         address: u64,
-        id: Option<u32>,
+        seen: Seen,
         paths: &mut Paths,
     ) -> Option<Rc<JavaMethod>> {
-        let [settled, latest] = self.collections;
-        if let Some(known) = self.methods.get_mut(&address)
-            && id.is_none_or(|id| id == known.const_method as u32)
-        {
-            let still_there = known.checked_at == latest
-                || self.jvm.method_state(address).is_none_or(|state| {
-                    let name = self.jvm.method_name(state.const_method);
-                    name.is_some_and(|name| FxBuildHasher.hash_one(name) == known.name_hash)
-                        && state.const_method == known.const_method
-                });
-            if still_there {
-                known.checked_at = if known.checked_at == latest { latest } else { settled };
+        let (id, checked_for) = match seen {
+            Seen::WithId(id) => (Some(id), None),
+            Seen::InCode(compile_id) => (None, Some(compile_id)),
+            Seen::Now => (None, None),
+        };
+        if let Some(known) = self.methods.get_mut(&address) {
+            // Once the JVM is gone, nothing can take a method's place any more.
+            let is_there = |state| self.jvm.method_id(&state) == known.method.id;
+            let is_same = match id {
+                Some(id) => id == known.method.id,
+                None if checked_for.is_some() && known.checked_for == checked_for => true,
+                None => self.jvm.method_state(address).is_none_or(is_there),
+            };
+            if is_same {
+                known.checked_for = checked_for.or(known.checked_for);
                 return Some(known.method.clone());
             }
+            self.saw_unloading = true;
         }
         let state = self.jvm.method_state(address)?;
-        if id.is_some_and(|id| id != state.const_method as u32) {
-            return None;
-        }
         let info = self.jvm.method_info(&state)?;
-        let name_hash = FxBuildHasher.hash_one((&info.class, &info.name));
+        // After the name, so that it vouches for that.
+        let id =
+            Some(self.jvm.method_id(&state)).filter(|found| id.is_none_or(|id| id == *found))?;
         let text_bytes = info.class.len() + info.name.len() + info.descriptor.len();
         self.method_bytes += METHOD_ENTRY_BYTES + text_bytes + size_of_val(&info.lines[..]);
-        let method = JavaMethod::new(info, paths);
+        let method = JavaMethod::new(info, id, paths);
         if self.method_bytes >= MAX_METHOD_BYTES {
             self.method_bytes = 0;
             self.methods.clear();
         }
-        let const_method = state.const_method;
-        let known =
-            KnownMethod { method: method.clone(), const_method, name_hash, checked_at: settled };
+        let known = KnownMethod { method: method.clone(), checked_for };
         self.methods.insert(address, known);
         Some(method)
     }
@@ -134,7 +135,7 @@ impl LiveCode {
         }
         let nmethod = self.jvm.nmethod_with_id(address, compile_id)?;
         let code = Rc::new(Code {
-            method: self.method(nmethod.method, None, paths)?,
+            method: self.method(nmethod.method, Seen::InCode(compile_id), paths)?,
             tier: tier_of(&nmethod),
             nmethod,
             recent_pcs: RefCell::default(),
@@ -142,6 +143,8 @@ impl LiveCode {
             samples_written: Written::default(),
             exits: OnceCell::new(),
         });
+        // The method counts only if the code was not freed while it was read.
+        self.jvm.nmethod_with_id(address, compile_id)?;
         if self.codes.len() >= MAX_CODES {
             self.codes.clear();
         }
@@ -158,7 +161,8 @@ impl LiveCode {
     ) -> Option<Scopes> {
         let mut methods = vec![(code.method.clone(), chain.first().map_or(0, |(_, bci)| *bci))];
         for (method, bci) in chain.iter().skip(1) {
-            methods.push((self.method(*method, None, paths)?, *bci));
+            methods
+                .push((self.method(*method, Seen::InCode(code.nmethod.compile_id), paths)?, *bci));
         }
         Some(Scopes { tier: code.tier, methods })
     }

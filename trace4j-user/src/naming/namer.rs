@@ -7,7 +7,7 @@ use trace4j_agent::message::PackedScopes;
 use trace4j_ebpf::records::{self as kernel, Callee, CalleeKind, Frame, WalkEnd};
 
 use super::agent_code::AgentCode;
-use super::live_code::{LiveCode, tier_of};
+use super::live_code::{LiveCode, Seen, tier_of};
 use super::native::NativeSymbols;
 use super::{Code, CodeSource, JavaMethod, Location, Path, Paths, Scopes, Symbol};
 use crate::hotspot::{Hotspot, MethodInfo, Nmethod};
@@ -66,13 +66,13 @@ impl Namer {
         }
     }
 
-    /// Comes before each batch of records.
-    pub fn refresh(&mut self) {
-        self.live.refresh();
+    /// Whether classes have been seen to be unloaded since the last call.
+    pub fn take_saw_unloading(&mut self) -> bool {
+        std::mem::take(&mut self.live.saw_unloading)
     }
 
     pub fn method(&mut self, address: u64, paths: &mut Paths) -> Option<Rc<JavaMethod>> {
-        self.live.method(address, None, paths)
+        self.live.method(address, Seen::Now, paths)
     }
 
     /// The code that new calls of a method enter.
@@ -104,7 +104,8 @@ impl Namer {
             }
             let height_bytes = frame.height_bytes;
             if frame.kind == kernel::FrameKind::INTERPRETED {
-                if let Some(method) = self.live.method(frame.target, Some(frame.id), paths) {
+                if let Some(method) = self.live.method(frame.target, Seen::WithId(frame.id), paths)
+                {
                     let kind = FrameKind::Java(method.tier(Tier::Interpreted));
                     locations.push(method.location(frame.offset as i32, kind));
                     java_frames.push(PhysicalFrame {
@@ -190,7 +191,7 @@ impl Namer {
         let jvm = self.live.jvm.clone();
         let code = match callee.kind {
             CalleeKind::INTERPRETED => {
-                let method = self.live.method(callee.target, Some(callee.id), paths)?;
+                let method = self.live.method(callee.target, Seen::WithId(callee.id), paths)?;
                 let tier = method.tier(Tier::Interpreted);
                 return Some(ResolvedCallee { symbol: method.symbol.clone(), tier, code: None });
             }

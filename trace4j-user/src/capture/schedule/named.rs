@@ -142,11 +142,10 @@ impl Named {
         (jvm, namer, paths): (&Hotspot, &mut Namer, &mut Paths),
     ) {
         let Some(target) = self.targets.get_mut(&address) else { return };
-        let same_name =
-            |method: Rc<JavaMethod>| method.symbol.method == target.method.symbol.method;
+        let is_same = |method: Rc<JavaMethod>| method.id == target.method.id;
         match jvm
             .method_state(address)
-            .filter(|_| namer.method(address, paths).is_some_and(same_name))
+            .filter(|_| namer.method(address, paths).is_some_and(is_same))
         {
             Some(state) if state.const_method == target.state.const_method => {
                 (target.state, target.code) = (state, namer.current_code(state.code, paths));
@@ -300,7 +299,7 @@ impl Named {
         } else if plan.kind == WindowKind::Code {
             for slot in [status.last_slot, status.missed_slot].into_iter().filter(|slot| *slot != 0)
             {
-                history.note_slot(slot, plan.kernel.compile_id);
+                history.note_slot(slot, plan.kernel.code_id);
             }
         }
     }

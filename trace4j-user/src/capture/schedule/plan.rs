@@ -97,10 +97,15 @@ impl Aim<'_> {
         let tier = self.code.map_or(self.method.tier(Tier::Interpreted), |code| code.tier);
         let target =
             ResolvedCallee { symbol: self.method.symbol.clone(), tier, code: self.code.cloned() };
-        let mut kernel = Plan { method: self.address, length: self.length, ..Plan::default() };
+        let mut kernel = Plan {
+            method: self.address,
+            code_id: self.method.id,
+            length: self.length,
+            ..Plan::default()
+        };
         if let Some(code) = self.code {
             kernel.compile_id_address = self.jvm.compile_id_address(&code.nmethod);
-            kernel.compile_id = code.nmethod.compile_id;
+            kernel.code_id = code.nmethod.compile_id;
         }
         let mut plan = WindowPlan {
             kind,

@@ -28,7 +28,10 @@ const IDLE_REFRESH_NS: u64 = 250_000_000;
 /// Calls of a named method are missed until its new thread or new code is noticed.
 const NAMED_REFRESH_NS: u64 = 20_000_000;
 const NAMED_IDLE_REFRESH_NS: u64 = 50_000_000;
-const NEW_THREADS_REFRESH_NS: u64 = 5_000_000;
+
+/// At first, while threads start, and while classes may be unloaded before their frames are named.
+const HURRIED_REFRESH_NS: u64 = 5_000_000;
+const HURRY_AFTER_UNLOADING_NS: u64 = 10_000_000_000;
 
 const LATELY_NS: u64 = 1_000_000_000;
 
@@ -55,7 +58,7 @@ pub struct Traced {
     event_samples_skipped: u32,
     /// When it was last seen to run.
     active_ns: u64,
-    new_thread_ns: u64,
+    hurry_until_ns: u64,
     /// No GC pause can begin before this.
     next_pause_ns: u64,
     refreshed_ns: u64,
@@ -103,7 +106,7 @@ impl Traced {
             losses: Losses::default(),
             event_samples_skipped: 0,
             active_ns: now_ns,
-            new_thread_ns: 0,
+            hurry_until_ns: now_ns + LATELY_NS,
             next_pause_ns: 0,
             refreshed_ns: 0,
             resume_ns: 0,
@@ -116,18 +119,11 @@ impl Traced {
         Ok(traced)
     }
 
-    /// Comes before each batch of records.
-    pub fn before_records(&mut self) {
-        self.namer.refresh();
-    }
-
     fn refresh_interval_ns(&self, now_ns: u64) -> u64 {
         let is_idle = self.active_ns + LATELY_NS < now_ns;
         match &self.scheduler {
             Scheduler::Named(named) if named.is_behind() => 0,
-            Scheduler::Named(_) if self.new_thread_ns + LATELY_NS > now_ns => {
-                NEW_THREADS_REFRESH_NS
-            }
+            _ if now_ns < self.hurry_until_ns => HURRIED_REFRESH_NS,
             Scheduler::Named(_) if is_idle => NAMED_IDLE_REFRESH_NS,
             Scheduler::Named(_) => NAMED_REFRESH_NS,
             Scheduler::Sampled(_) if is_idle => IDLE_REFRESH_NS,
@@ -144,7 +140,6 @@ impl Traced {
             self.ration_event_samples(shared, now_ns);
             self.refresh_threads(shared, now_ns);
             if let Scheduler::Named(named) = &mut self.scheduler {
-                self.namer.refresh();
                 named.refresh(
                     (&self.jvm, &mut self.namer, &mut shared.paths),
                     &mut self.losses,
@@ -178,13 +173,11 @@ impl Traced {
             self.retire_thread(shared, *tid, now_ns);
         }
         self.threads.update(&self.jvm, &shared.kernel.tables, &list, &ended, now_ns);
-        if self
-            .threads
-            .watchable
-            .values()
-            .any(|thread| thread.found_ns == now_ns && thread.runs_java)
+        let mut threads = self.threads.watchable.values();
+        if matches!(self.scheduler, Scheduler::Named(_))
+            && threads.any(|thread| thread.found_ns == now_ns && thread.runs_java)
         {
-            self.new_thread_ns = now_ns;
+            self.hurry_until_ns = self.hurry_until_ns.max(now_ns + LATELY_NS);
         }
         self.losses.add(losses::THREADS_UNWATCHED, std::mem::take(&mut self.threads.without_room));
     }

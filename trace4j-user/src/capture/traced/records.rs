@@ -2,7 +2,7 @@
 
 use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, RecordKind, StackHead};
 
-use super::{Scheduler, Traced};
+use super::{HURRY_AFTER_UNLOADING_NS, Scheduler, Traced};
 use crate::capture::calls::NamedCall;
 use crate::capture::shared::Shared;
 use crate::capture::threads::NameSource;
@@ -40,6 +40,9 @@ impl Traced {
     fn on_stack(&mut self, shared: &mut Shared, head: &StackHead, frames: &[Frame]) {
         let stack = self.namer.stack(frames, head.end, &mut shared.paths, &mut shared.native);
         self.losses.add(losses::UNNAMED_FRAMES, stack.unnamed_frames);
+        if self.namer.take_saw_unloading() || stack.unnamed_frames != 0 {
+            self.hurry_until_ns = head.head.time_ns + HURRY_AFTER_UNLOADING_NS;
+        }
         match head.head.kind {
             RecordKind::PATH | RecordKind::WAIT_PATH => {
                 self.sent_paths.insert(head.path, stack.path)
