@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
-use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::sys::stat::{FileStat, Mode, fchmod, fstat, fstatat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use super::jvm::JvmProcess;
@@ -150,10 +150,11 @@ impl<'a> Listener<'a> {
         if let Ok(None) = stream {
             waiter.pause(Duration::ZERO)?;
             self.check_signal_is_safe(&trigger)?;
-            if !self.process.status()?.has_sigquit("ShdPnd") {
+            if !self.process.status()?.has_sigquit("ShdPnd") && !trigger.was_signalled()? {
                 self.process.send_sigquit().context("cannot send it the attach signal")?;
             }
             trigger.is_awaited = true;
+            trigger.mark_signalled()?;
             stream = waiter.finish(PATIENCE, || self.try_connect());
         }
         trigger.is_awaited &= !matches!(stream, Ok(Some(_))) && !waiter.has_exited();
@@ -228,6 +229,19 @@ impl<'a> Trigger<'a> {
         }
         let is_still_there = file.metadata()?.nlink() > 0;
         Ok(is_still_there.then(|| Self { listener, file, is_inherited, is_awaited: false }))
+    }
+
+    /// A JVM at a long safepoint has taken the signal but cannot answer yet. This tells the next
+    /// tracer so, by the file's mode.
+    fn mark_signalled(&self) -> io::Result<()> {
+        self.listener.jvm.identity.act(|| Ok(fchmod(&self.file, Mode::S_IRWXU)?))
+    }
+
+    /// A trigger that is older than the JVM was for an earlier process with its pid.
+    fn was_signalled(&self) -> io::Result<bool> {
+        let metadata = self.file.metadata()?;
+        let is_newer = metadata.modified()?.elapsed().ok() < self.listener.process.age();
+        Ok(metadata.mode() & libc::S_IXUSR != 0 && is_newer)
     }
 }
 

@@ -11,8 +11,11 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::sys::stat::Mode;
 use nix::time::{ClockId, clock_gettime};
 
-/// The memory map of a JVM with the most mappings that Linux allows is a quarter of this.
-const MAX_FILE_BYTES: u64 = 32 << 20;
+/// Room for the memory map of a JVM with a very large ZGC heap.
+const MAX_FILE_BYTES: u64 = 128 << 20;
+
+/// Of a command line or an environment, which a process can fill with empty ones.
+const MAX_WORDS: usize = 16_384;
 
 /// A handle that stays bound to its process when the pid is reused.
 pub struct Process {
@@ -56,7 +59,8 @@ impl Process {
 
     /// The words of `cmdline` or `environ`.
     pub fn words(&self, name: &str) -> Vec<String> {
-        self.read(name).unwrap_or_default().split_terminator('\0').map(Into::into).collect()
+        let text = self.read(name).unwrap_or_default();
+        text.split_terminator('\0').take(MAX_WORDS).map(Into::into).collect()
     }
 
     pub fn status(&self) -> io::Result<Status> {

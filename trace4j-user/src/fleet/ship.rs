@@ -12,6 +12,9 @@ use super::summary::{Summaries, owner};
 use super::wire::{Encoded, Insert, Value};
 use crate::recording::{Call, Exit, Flags, JvmId, MethodId, StackId, Trace};
 
+/// Of the names in one path. A JVM could otherwise make a few bytes on disk into megabytes to ship.
+const MAX_PATH_BYTES: usize = 128 << 10;
+
 const MINUTE_SECONDS: u32 = 60;
 const DAY_SECONDS: u32 = 86_400;
 
@@ -194,10 +197,21 @@ impl<'a> Shipment<'a> {
         for (day, stack) in stacks {
             let hash = self.stack_hashes[stack.index()];
             if !known.contains(&(day, hash)) {
-                let frames = self.trace.frames_root_first(stack).into_iter();
-                let (methods, lines): (Vec<_>, Vec<_>) = frames
-                    .map(|frame| (self.trace.method(frame.method).name.as_str(), frame.line))
-                    .unzip();
+                let mut bytes = 0;
+                let (mut methods, mut lines): (Vec<_>, Vec<_>) =
+                    (self.trace.frames_leaf_first(stack))
+                        .map(|frame| (self.trace.method(frame.method).name.as_str(), frame.line))
+                        .take_while(|(name, _)| {
+                            bytes += name.len();
+                            bytes <= MAX_PATH_BYTES
+                        })
+                        .unzip();
+                if bytes > MAX_PATH_BYTES {
+                    methods.push("[truncated]");
+                    lines.push(0);
+                }
+                methods.reverse();
+                lines.reverse();
                 insert.row(&[&day, &host, &hash, &methods.as_slice(), &lines.as_slice()])?;
             }
         }
