@@ -5,8 +5,8 @@ use libtest_mimic::Trial;
 use trace4j::recording::Tier;
 
 use crate::support::{
-    Java, Jdk, Jdks, Recorder, Start, Suite, ensure_accurate, ensure_mostly, marked_line,
-    pair_with_log, show_figures,
+    Java, Jdk, Jdks, Recorder, Start, Suite, ensure_accurate, ensure_mostly, ensure_work_accurate,
+    marked_line, pair_with_log, show_figures,
 };
 
 /// In the order of their kinds in the log.
@@ -80,7 +80,8 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
         let calls = recording.warm_calls_of(&format!("Durations.{name}"), CALLS)?;
         let mut log = recording.logged_calls()?;
         log.retain(|logged| logged.kind == kind);
-        ensure_accurate(name, &calls, &log)?;
+        let ensure = if name == "spin" { ensure_accurate } else { ensure_work_accurate };
+        ensure(name, &calls, &log)?;
         let path = [
             ("Durations.main", marked_line("Durations", "outer")?),
             ("Durations.outer", marked_line("Durations", name)?),
@@ -112,5 +113,5 @@ fn right_or_flagged(java: Java, tier: Tier, method: &str) -> Result<()> {
     let mut log = recording.logged_calls()?;
     let slowed = pair_with_log(&flagged, &log)?;
     log.retain(|logged| !slowed.contains(logged));
-    ensure_accurate(method, &plain, &log)
+    ensure_work_accurate(method, &plain, &log)
 }

@@ -8,7 +8,7 @@ use trace4j::recording::{Exit, Tier};
 
 use crate::accuracy::{durations, spread_out};
 use crate::support::{
-    Call, Java, Jdk, Jdks, Recorder, Suite, ensure_accurate, ensure_mostly, ensure_statistic,
+    Call, Java, Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_statistic, ensure_work_accurate,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -91,5 +91,5 @@ fn nesting(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
     ensure!(deepest == depth, "calls nest {deepest} deep");
     // The probes of the inner levels must not show in the outer one.
     let requests = recording.calls_of("Nest.request", 100)?;
-    ensure_accurate("Nest.request", &requests, &recording.logged_calls()?)
+    ensure_work_accurate("Nest.request", &requests, &recording.logged_calls()?)
 }

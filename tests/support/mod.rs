@@ -22,4 +22,7 @@ pub use statistics::{
 pub use suite::{
     Suite, ensure_statistic, require_file, require_kernel, require_program, require_root, skip,
 };
-pub use truth::{LoggedCall, ensure_accurate, ensure_wall_time, pair_with_log, read_call_log};
+pub use truth::{
+    LoggedCall, ensure_accurate, ensure_wall_time, ensure_work_accurate, pair_with_log,
+    read_call_log,
+};

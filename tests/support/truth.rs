@@ -11,6 +11,9 @@ use super::{Call, ensure_statistic, median, show_figures};
 const TOLERANCE: f64 = 0.02;
 const TOLERANCE_NS: f64 = 1000.0;
 
+/// The limit that `docs/accuracy.md` states for it.
+const INTERPRETED_WORK_TOLERANCE: f64 = 0.1;
+
 /// A timed call is compared with this many untimed ones on each side, if they are this near.
 const NEIGHBOURS: usize = 10;
 const NEIGHBOURHOOD_NS: u64 = 200_000_000;
@@ -63,6 +66,17 @@ pub fn pair_with_log(calls: &[Call], log: &[LoggedCall]) -> Result<Vec<LoggedCal
 /// Compares timed calls of a steady method with the untimed ones around them. Their own entries in
 /// the log include the probes, and those further away saw the host at another speed.
 pub fn ensure_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result<()> {
+    ensure_wall_time(what, calls, &neighbours_ns(calls, log)?)
+}
+
+/// The same for a fixed amount of work, which in the interpreter is slower while it is watched.
+pub fn ensure_work_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result<()> {
+    let is_interpreted = calls.iter().all(|call| call.tier == Tier::Interpreted);
+    let share = if is_interpreted { INTERPRETED_WORK_TOLERANCE } else { TOLERANCE };
+    ensure_median_error(what, calls, &neighbours_ns(calls, log)?, share)
+}
+
+fn neighbours_ns(calls: &[Call], log: &[LoggedCall]) -> Result<Vec<f64>> {
     let timed = pair_with_log(calls, log)?;
     let is_timed = |logged: &LoggedCall| {
         timed.binary_search_by_key(&logged.start_ns, |timed| timed.start_ns).is_ok()
@@ -78,16 +92,20 @@ pub fn ensure_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result
         }
         median(durations_ns)
     };
-    ensure_wall_time(what, calls, &timed.iter().map(truth_ns).collect::<Result<Vec<_>>>()?)
+    timed.iter().map(truth_ns).collect()
 }
 
 /// Fails unless the median error of the calls is within the tolerance that trace4j promises.
 pub fn ensure_wall_time(what: &str, calls: &[Call], truths_ns: &[f64]) -> Result<()> {
+    ensure_median_error(what, calls, truths_ns, TOLERANCE)
+}
+
+fn ensure_median_error(what: &str, calls: &[Call], truths_ns: &[f64], share: f64) -> Result<()> {
     let errors_ns = calls.iter().zip(truths_ns).map(|(call, truth)| call.wall_ns as f64 - truth);
     let (error_ns, truth_ns) = (median(errors_ns)?, median(truths_ns.iter().copied())?);
     let figures = format!("{what}: {error_ns:+.0} ns on {truth_ns:.0} in {} calls", calls.len());
     show_figures(&figures);
-    let allowed_ns = TOLERANCE_NS.max(TOLERANCE * truth_ns);
+    let allowed_ns = TOLERANCE_NS.max(share * truth_ns);
     let message = format!("{figures}, and {allowed_ns:.0} ns is allowed");
     ensure_statistic(error_ns.abs() <= allowed_ns, message)
 }
