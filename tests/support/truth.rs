@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use trace4j::recording::Tier;
 
 use super::{Call, ensure_statistic, median, show_figures};
 
