@@ -8,6 +8,8 @@ public final class Decisions {
   private Decisions() {}
 
   public static void main(String[] args) {
+    // HotSpot restarts a compilation that is under way when any JVMTI agent arrives.
+    Driver.awaitAgent();
     Rule[] rules = {new Doubling(), new Halving(), new Negating()};
     for (int phase = 1; phase <= rules.length; phase++) {
       for (int i = 0; i < CALLS_PER_PHASE; i++) {

@@ -29,6 +29,22 @@ final class Driver {
     System.out.println("ready");
   }
 
+  /** If trace4j launched the program, waits until its agent has been loaded. */
+  static void awaitAgent() {
+    while (System.getenv("TRACE4J_LAUNCH") != null && !hasThread("trace4j")) {
+      sleep(10);
+    }
+  }
+
+  private static boolean hasThread(String name) {
+    for (Thread thread : Thread.getAllStackTraces().keySet()) {
+      if (thread.getName().equals(name)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   static boolean running() {
     return running;
   }

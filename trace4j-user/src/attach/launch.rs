@@ -78,13 +78,20 @@ fn attach_flags(program: &OsStr) -> Vec<&'static str> {
         .iter()
         .any(|name| env::var(name).is_ok_and(|options| options.contains("DynamicAgentLoading")));
     let is_jdk_8 = has_hotspot_in("jre/lib/amd64") || has_hotspot_in("lib/amd64");
-    match has_hotspot_in("lib") {
-        true if !is_chosen_by_user => {
-            vec!["-XX:+StartAttachListener", "-XX:+EnableDynamicAgentLoading"]
-        }
-        is_later if is_later || is_jdk_8 => vec!["-XX:+StartAttachListener"],
-        _ => Vec::new(),
+    let is_later = has_hotspot_in("lib");
+    let mut flags = Vec::new();
+    if is_later || is_jdk_8 {
+        // The agent turns the last one on as well, but misses the code compiled before it arrives.
+        flags.extend([
+            "-XX:+StartAttachListener",
+            "-XX:+UnlockDiagnosticVMOptions",
+            "-XX:+DebugNonSafepoints",
+        ]);
     }
+    if is_later && !is_chosen_by_user {
+        flags.push("-XX:+EnableDynamicAgentLoading");
+    }
+    flags
 }
 
 fn java_home(program: &OsStr) -> Option<PathBuf> {
