@@ -1,6 +1,6 @@
 //! Classes: which are loaded, their members, and which method a virtual call reaches.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::offsets::ClassList;
 use super::{Hotspot, VmStructs, read_unsigned5};
@@ -19,7 +19,8 @@ pub struct ClassScanner {
     /// The newest class of each loader, and its name, since addresses are reused.
     newest: FxHashMap<u64, (u64, Option<String>)>,
     collections: Option<u32>,
-    in_dictionary: FxHashSet<u64>,
+    /// The first entry of each bucket of JDK 8's dictionary.
+    buckets: Vec<u64>,
 }
 
 impl ClassScanner {
@@ -56,13 +57,14 @@ impl ClassScanner {
                         jvm.field::<u32>(table, size)? as usize,
                     )
                 });
-                let heads = heads.into_iter().flatten().filter(|head| *head != 0);
-                let entries = heads.flat_map(|head| jvm.chain(Some(head), next)).take(MAX_CLASSES);
-                let loaded: FxHashSet<u64> =
-                    entries.filter_map(|entry| jvm.pointer(entry, class)).collect();
-                let found = loaded.difference(&self.in_dictionary).copied().collect();
-                self.in_dictionary = loaded;
-                found
+                let known = std::mem::replace(&mut self.buckets, heads.unwrap_or_default());
+                // New entries go to the front of their bucket.
+                let entries = self.buckets.iter().enumerate().flat_map(|(index, head)| {
+                    let stop = known.get(index).copied();
+                    let chain = jvm.chain(Some(*head).filter(|head| *head != 0), next);
+                    chain.take_while(move |entry| Some(*entry) != stop)
+                });
+                entries.take(MAX_CLASSES).filter_map(|entry| jvm.pointer(entry, class)).collect()
             }
         }
     }

@@ -15,6 +15,10 @@ const SLICE_NS: u64 = 15_000_000;
 /// Looking for new classes takes at most one part in so many of the loader's time.
 const SCAN_DUTY: u64 = 250;
 
+/// At first it may take more, since a JVM that is starting has yet to load the classes.
+const EAGER_SCAN_DUTY: u64 = 10;
+const EAGER_NS: u64 = 3_000_000_000;
+
 const MAX_NEAR_NAMES: usize = 4_000;
 const MAX_RETRIES: u8 = 20;
 
@@ -67,6 +71,7 @@ pub(super) struct Matcher {
     /// Classes to look into, each with the times that it was not ready.
     waiting: VecDeque<(u64, u8)>,
     next_scan_ns: u64,
+    eager_until_ns: u64,
     near_names: Vec<String>,
 }
 
@@ -77,6 +82,7 @@ impl Matcher {
             scanner: ClassScanner::default(),
             waiting: VecDeque::new(),
             next_scan_ns: 0,
+            eager_until_ns: now_ns() + EAGER_NS,
             near_names: Vec::new(),
         }
     }
@@ -98,12 +104,11 @@ impl Matcher {
     ) -> Vec<u64> {
         let start_ns = now_ns();
         if start_ns >= self.next_scan_ns && !self.is_behind() {
-            let first = self.next_scan_ns == 0;
             // The application's classes are the newest, and come first.
             let classes = self.scanner.new_classes(jvm).into_iter().rev();
             classes.for_each(|class| self.waiting.push_front((class, 0)));
-            self.next_scan_ns =
-                start_ns + if first { 0 } else { SCAN_DUTY * (now_ns() - start_ns) };
+            let duty = if start_ns < self.eager_until_ns { EAGER_SCAN_DUTY } else { SCAN_DUTY };
+            self.next_scan_ns = start_ns + duty * (now_ns() - start_ns);
         }
         let (mut matches, start_ns) = (Vec::new(), now_ns());
         for _ in 0..self.waiting.len() {
