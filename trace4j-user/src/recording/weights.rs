@@ -13,6 +13,9 @@ use super::trace::Trace;
 /// Windows are pooled until they hold this many calls, so that their mean is a steady divisor.
 const STRATUM_CALLS: u32 = 256;
 
+/// A pool also ends where the typical call doubles or halves between windows of so many calls.
+const CALLS_TO_SHOW_A_PACE: u32 = 8;
+
 type CodeKey = (JvmId, MethodId, Tier);
 
 /// The calls of one method and tier in one sampled window.
@@ -21,6 +24,7 @@ struct SampledPart {
     calls: u32,
     is_target: bool,
     cpu_ns: f64,
+    log_cpu: f64,
     shares: f64,
     shared_cpu_ns: f64,
 }
@@ -65,21 +69,25 @@ impl WeightsBuilder {
             self.named.entry((thread.jvm, thread.tid, window.target)).or_default().push(part);
         } else {
             let shares = sampled_shares(window, follows_time);
+            let speaker = speaker(window);
             for (call, share) in window.invocations.iter().zip(shares) {
                 let parts = self.sampled.entry((thread.jvm, call.method, call.tier)).or_default();
                 if parts.last().is_none_or(|part| part.open_ns != window.open_ns) {
                     parts.push(SampledPart {
                         open_ns: window.open_ns,
                         calls: 0,
-                        is_target: call.method == window.target,
+                        is_target: Some(call.method) == speaker,
                         cpu_ns: 0.0,
+                        log_cpu: 0.0,
                         shares: 0.0,
                         shared_cpu_ns: 0.0,
                     });
                 }
                 let part = parts.last_mut().expect("just made sure of one");
                 part.calls = part.calls.saturating_add(1);
-                part.cpu_ns += call.cpu_ns as f64;
+                // Samples that fall due during its two traps are taken inside the call.
+                part.cpu_ns += call.cpu_ns as f64 + 2.0 * f64::from(window.trap_cost_ns);
+                part.log_cpu += (call.cpu_ns.max(RESOLUTION_NS) as f64).log2();
                 part.shares += share;
                 part.shared_cpu_ns += share * call.cpu_ns as f64;
             }
@@ -137,8 +145,15 @@ fn stratify(parts: &mut [SampledPart]) -> Vec<Stratum> {
     let mut calls_left: u64 = speaking().map(|part| u64::from(part.calls)).sum();
     let mut strata = vec![Stratum { from_ns: 0, targets_only, scale: 0.0 }];
     let (mut calls, mut previous_ns) = (0u32, 0);
+    let mut previous_pace = None::<f64>;
     for part in speaking() {
-        if calls >= STRATUM_CALLS && calls_left >= u64::from(STRATUM_CALLS) {
+        // By the geometric mean, which a few slow calls do not move.
+        let pace =
+            (part.calls >= CALLS_TO_SHOW_A_PACE).then(|| part.log_cpu / f64::from(part.calls));
+        let has_changed =
+            pace.zip(previous_pace).is_some_and(|(now, before)| (now - before).abs() > 1.0);
+        previous_pace = pace.or(previous_pace);
+        if has_changed || calls >= STRATUM_CALLS && calls_left >= u64::from(STRATUM_CALLS) {
             let from_ns = part.open_ns.midpoint(previous_ns).saturating_add(1).min(part.open_ns);
             strata.push(Stratum { from_ns, targets_only, scale: 0.0 });
             calls = 0;
@@ -177,12 +192,13 @@ impl Weights {
     pub(super) fn of(&self, ordinal: usize, window: &Window, jvm: JvmId, timely: bool) -> Vec<f64> {
         let calls = &window.invocations;
         if window.selection == Selection::Sampled {
+            let speaker = speaker(window);
             let weight = |(call, share): (&Invocation, f64)| {
                 let Some(strata) = self.strata.get(&(jvm, call.method, call.tier)) else {
                     return 1.0;
                 };
                 let stratum = &strata[stratum_at(strata, window.open_ns)];
-                let speaks = call.method == window.target || !stratum.targets_only;
+                let speaks = Some(call.method) == speaker || !stratum.targets_only;
                 if speaks { 1.0 + stratum.scale * share } else { 1.0 }
             };
             return calls.iter().zip(sampled_shares(window, timely)).map(weight).collect();
@@ -204,6 +220,12 @@ impl Weights {
         };
         calls.iter().map(weigh).collect()
     }
+}
+
+/// The method that a sampled window speaks for: its target, unless its times are in doubt.
+fn speaker(window: &Window) -> Option<MethodId> {
+    let is_sure = |call: &Invocation| !call.flags.contains(Flags::MANY_PROBES);
+    window.invocations.iter().all(is_sure).then_some(window.target)
 }
 
 /// For each call, the inverse of the mean CPU time of its method's other calls in the window.

@@ -257,7 +257,8 @@ fn plan_window(
         aim.slot_window(outer, &inner[..inner.len().min(levels - 1)], !recursive)
     };
     interest.windows_since_nested += 1;
-    let may_nest = interest.mean_ns >= MIN_NESTING_CALL_NS && !interest.does_io;
+    // Without a Java callee in sight, the inner slot would only trap on calls into the VM.
+    let may_nest = inner.len() > 1 && interest.mean_ns >= MIN_NESTING_CALL_NS && !interest.does_io;
     let nests =
         may_nest && interest.windows_since_nested >= NEST_EVERY << interest.fruitless_nestings;
     let levels = depth.map_or(if nests { 2 } else { 1 }, usize::from);
