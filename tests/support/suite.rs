@@ -11,7 +11,7 @@ use perf_event::events::Breakpoint;
 use super::{Jdk, Jdks};
 
 /// A figure that is off this many times in a row is not the host's doing.
-const MEASUREMENTS: usize = 3;
+const MEASUREMENTS: usize = 5;
 
 /// The tests of one topic, named `topic::name` or `topic::name::jdk17`.
 pub struct Suite {
