@@ -12,6 +12,9 @@ use crate::support::{
 };
 use crate::windows::nest;
 
+/// A task follows a sleep, when traps are dearest: 1% buys hardly as many as there are.
+const EVERY_TASK: [&str; 4] = ["--method", "Workers.task", "--budget", "3%"];
+
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("named");
     suite.per_jdk(Jdks::Main, "wildcards", wildcards);
@@ -77,7 +80,7 @@ fn sleeper(jdk: &Jdk, options: &[&str]) -> Result<()> {
 
 /// Records `Workers.task`, whose thread has a new name every 50 calls, and checks those names.
 fn tasks(jdk: &Jdk, mode: &str) -> Result<Vec<Call>> {
-    let recorder = Recorder::attached(workers(jdk, mode)?).options(["--method", "Workers.task"]);
+    let recorder = Recorder::attached(workers(jdk, mode)?).options(EVERY_TASK);
     let recording = recorder.until_calls("Workers.task", 400).record()?;
     let calls = recording.calls_of("Workers.task", 400)?;
     let timed = ensure_coverage(&recording, &calls, 0.85)?;
@@ -108,7 +111,7 @@ fn recompilations(jdk: &Jdk) -> Result<()> {
         "-XX:Tier4MinInvocationThreshold=450",
         "-XX:Tier3InvokeNotifyFreqLog=6",
     ]);
-    let recorder = Recorder::launched(java).options(["--method", "Workers.task"]);
+    let recorder = Recorder::launched(java).options(EVERY_TASK);
     let recording = recorder.until_calls("Workers.task", 800).record()?;
     let calls = recording.calls_of("Workers.task", 800)?;
     let mut tiers: Vec<_> = calls.iter().map(|call| call.tier).collect();

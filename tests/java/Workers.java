@@ -10,6 +10,8 @@ public final class Workers {
   private Workers() {}
 
   public static void main(String[] args) throws InterruptedException, IOException {
+    // JDK 8 reads megabytes as it sets up the log, which under a watchpoint would use up the budget.
+    CallLog.clear();
     Driver.ready();
     for (int round = 0; Driver.running(); round++) {
       int number = round;

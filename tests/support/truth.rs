@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use trace4j::recording::Tier;
 
 use super::{Call, ensure_statistic, median, show_figures};
 
@@ -70,10 +69,10 @@ pub fn ensure_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result
     ensure_wall_time(what, calls, &neighbours_ns(calls, log)?)
 }
 
-/// The same for a fixed amount of work, which in the interpreter is slower while it is watched.
+/// The same for a fixed amount of work, which in the interpreter may be slower if it is flagged so.
 pub fn ensure_work_accurate(what: &str, calls: &[Call], log: &[LoggedCall]) -> Result<()> {
-    let is_interpreted = calls.iter().all(|call| call.tier == Tier::Interpreted);
-    let share = if is_interpreted { INTERPRETED_WORK_TOLERANCE } else { TOLERANCE };
+    let flagged = calls.iter().filter(|call| call.has_flag("slowed_interpreter")).count();
+    let share = if 2 * flagged > calls.len() { INTERPRETED_WORK_TOLERANCE } else { TOLERANCE };
     ensure_median_error(what, calls, &neighbours_ns(calls, log)?, share)
 }
 

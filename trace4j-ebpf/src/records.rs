@@ -79,6 +79,8 @@ pub struct StackHead {
     pub in_kernel: u16,
     /// The loader was woken for this sample, to open a window.
     pub opens_window: u16,
+    /// How many periods a sample stands for.
+    pub periods: u64,
 }
 
 /// Only the frames in use are sent, innermost first.

@@ -4,12 +4,17 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::layout::{JvmLayout, Span};
+use crate::ration::Ration;
 
 pub const MAX_JVMS: u32 = 1024;
 pub const MAX_WINDOWS: u32 = 4096;
 pub const MAX_COUNTERS: usize = 6;
 pub const THREAD_BUCKETS: u32 = 8192;
 pub const THREADS_PER_BUCKET: usize = 4;
+pub const MAX_SOUGHT: usize = 16;
+
+/// A sample in a sought method opens a window this much sooner than the budget would allow.
+pub const SOUGHT_CREDIT_NS: u64 = 100_000_000;
 
 /// What the loader tells the programs once, before they are loaded.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -46,12 +51,15 @@ pub struct JvmEntry {
     pub layout: JvmLayout,
     /// Never reused, unlike the entry and the pid.
     pub serial: u32,
-    pub unused: u32,
+    /// What a thread's samples may spend on walking, on average.
+    pub walk_allowance_ns: u32,
     /// From when the loader can afford a window: the next fitting sample wakes it.
     pub wants_sample_ns: u64,
     /// An event with a fixed period can come at any rate, so the loader rations its samples.
     pub event_samples_left: u32,
     pub event_samples_skipped: u32,
+    /// Hot methods that have yet to be timed, by the low half of their frames' `target`.
+    pub sought: [u32; MAX_SOUGHT],
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -67,6 +75,8 @@ pub struct ThreadEntry {
     pub stack: Span,
     /// The reference to the name that was last sent.
     pub name_reference: u64,
+    /// For samples of the clock, and of the event.
+    pub rations: [Ration; 2],
 }
 
 pub type ThreadBucket = [ThreadEntry; THREADS_PER_BUCKET];

@@ -3,8 +3,9 @@
 use aya_ebpf::programs::PerfEventContext;
 use trace4j_ebpf::layout::{JvmLayout, Span};
 use trace4j_ebpf::machine::{Machine, at};
-use trace4j_ebpf::records::RecordKind;
-use trace4j_ebpf::tables::JvmEntry;
+use trace4j_ebpf::ration::Ration;
+use trace4j_ebpf::records::{Head, RecordKind};
+use trace4j_ebpf::tables::{JvmEntry, SOUGHT_CREDIT_NS};
 use trace4j_ebpf::walk::{JavaThread, Walker};
 
 use crate::kernel::{self, Current, Task};
@@ -30,9 +31,20 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
     let code_segment = unsafe { (&raw const (*context.ctx).regs.cs).read_volatile() };
     scratch.walker.stack.head.in_kernel = u16::from(code_segment & 3 == 0);
     kernel::load_user_registers(&mut scratch.walker.registers);
-    identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);
-    scratch.walker.walk_interrupted(Current, &jvm.layout);
-    report(jvm, scratch);
+    let periods = ration(&scratch.head).map_or(1, |ration| ration.periods(jvm.walk_allowance_ns));
+    scratch.walker.stack.head.periods = periods.into();
+    if periods != 0 {
+        identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);
+        scratch.walker.walk_interrupted(Current, &jvm.layout);
+        report(jvm, scratch);
+    }
+    charge_window(scratch);
+}
+
+#[inline(always)]
+fn ration(head: &Head) -> Option<&'static mut Ration> {
+    let [clock, event] = &mut maps::thread(head.tid)?.rations;
+    Some(if head.kind == RecordKind::EVENT_SAMPLE { event } else { clock })
 }
 
 /// A thread that the loader has not met yet can still be known by r15 while it runs Java code.
@@ -57,7 +69,7 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
     let mut opens_window = false;
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         let is_event = scratch.head.kind == RecordKind::EVENT_SAMPLE;
-        opens_window = scratch.head.time_ns >= jvm.wants_sample_ns
+        opens_window = is_wanted(jvm, scratch)
             && thread.window == 0
             && is_event == (setting!(event_opens_windows) != 0);
         // Outside Java code the collector may be moving the name.
@@ -72,8 +84,18 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
     head.head = scratch.head;
     head.opens_window = u16::from(opens_window);
     head.program_ns = kernel::now_ns().wrapping_sub(scratch.head.time_ns) as u32;
+    if let Some(ration) = ration(&scratch.head) {
+        ration.spend(head.program_ns);
+    }
     maps::send_stack(&scratch.walker.stack, if opens_window { Wake::Now } else { Wake::IfFilling });
-    charge_window(scratch);
+}
+
+#[inline(never)]
+fn is_wanted(jvm: &JvmEntry, scratch: &Scratch) -> bool {
+    let innermost = scratch.walker.stack.frames[0].target as u32;
+    let is_sought = jvm.sought.iter().any(|sought| *sought == innermost);
+    let credit_ns = if is_sought { SOUGHT_CREDIT_NS } else { 0 };
+    scratch.head.time_ns.wrapping_add(credit_ns) >= jvm.wants_sample_ns
 }
 
 /// The sample's time is not the program's, if it fell inside a timed call.

@@ -12,7 +12,7 @@ const PLANNED_SHARE: f64 = 0.92;
 /// Saving up for at most this long keeps any second under twice the budget.
 const SAVINGS_NS: f64 = 0.8e9;
 
-/// Samples of very deep stacks can overspend for hours, which must not stop windows for as long.
+/// Samples at a high `--frequency` can overspend for hours, which must not stop windows for as long.
 const MAX_DEBT_NS: f64 = 60e9;
 
 /// Opening and closing a window takes the loader a few hundred microseconds, so this keeps its
@@ -33,6 +33,11 @@ impl Account {
     pub fn new(budget: f64, now_ns: u64) -> Self {
         let share = budget * PLANNED_SHARE;
         Self { share, balance_ns: 0.0, updated_ns: now_ns }
+    }
+
+    /// As if it had long been idle.
+    pub fn with_savings(self) -> Self {
+        Self { balance_ns: self.share * SAVINGS_NS, ..self }
     }
 
     pub fn earnings_ns(&self, interval_ns: u64) -> f64 {

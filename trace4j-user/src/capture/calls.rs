@@ -8,7 +8,7 @@ use trace4j_ebpf::records::{Call, CallEnd, Totals};
 use super::kernel::ProbeCosts;
 use super::sink::{Sink, ThreadLabel};
 use crate::naming::{Path, ResolvedCallee};
-use crate::recording::{Exit, Flags, Invocation, RESOLUTION_NS};
+use crate::recording::{Exit, Flags, Invocation, RESOLUTION_NS, Tier};
 
 /// A figure that measuring may have changed by more than this share is flagged.
 const TOLERANCE: f64 = 0.02;
@@ -18,6 +18,10 @@ const TRAP_SCATTER: f64 = 0.1;
 
 /// What a data watchpoint adds to the kernel's copying of one byte.
 pub const SLOWED_COPY_NS: f64 = 1.2;
+
+/// After a trap the interpreter can be slower by this share, and by this much in all.
+const INTERPRETER_SLOWDOWN: f64 = 0.1;
+const MAX_INTERPRETER_SLOWDOWN_NS: f64 = 20_000.0;
 
 /// No call allocates this much; the JVM was retiring its buffer as it was read.
 const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
@@ -64,10 +68,14 @@ impl NamedCall {
         let copying_ns = spent.io_bytes as f64 * SLOWED_COPY_NS;
         // A CPU that the hypervisor has stopped switches no thread, but takes no samples either.
         let most_cpu_ns = (spent.ticks + spent.switches + 1) * correction.sample_period_ns;
+        let cpu_ns = wall_ns.saturating_sub(spent.off_cpu_ns).min(most_cpu_ns);
+        let is_interpreted = self.callee.tier == Tier::Interpreted;
+        let slowdown_ns = (cpu_ns as f64 * INTERPRETER_SLOWDOWN).min(MAX_INTERPRETER_SLOWDOWN_NS);
         let is_fast = wall_ns < correction.slower_than_ns;
         let mut flags = correction.flags;
         flags.set(Flags::MANY_PROBES, doubt_ns > tolerated_ns);
         flags.set(Flags::SLOWED_IO, correction.watches_data && copying_ns > tolerated_ns / 2.0);
+        flags.set(Flags::SLOWED_INTERPRETER, is_interpreted && slowdown_ns > tolerated_ns);
         flags.set(Flags::UNMOUNTED, *end == CallEnd::UNMOUNTED);
         flags.set(Flags::STATISTICS_ONLY, is_fast);
         flags.set(Flags::STACK_INFERRED, entry.path_inferred != 0 && !is_fast);
@@ -84,7 +92,7 @@ impl NamedCall {
             start_ns: entry.start_ns,
             end_ns: entry.start_ns + raw_ns,
             wall_ns,
-            cpu_ns: wall_ns.saturating_sub(spent.off_cpu_ns).min(most_cpu_ns),
+            cpu_ns,
             alloc_bytes: Some(spent.allocated_bytes).filter(|bytes| *bytes < MAX_ALLOCATION_BYTES),
             counters: correction.counters.iter().map(count).collect(),
             exit: match *end {

@@ -13,6 +13,8 @@ const DEFAULT_BUDGET: f64 = 0.01;
 const BUDGETS: std::ops::RangeInclusive<f64> = 0.0001..=0.5;
 const DEFAULT_FREQUENCY: u32 = 99;
 const MAX_FREQUENCY: u32 = 10_000;
+/// The most that samples may take of the budget.
+const SAMPLES_SHARE: f64 = 0.6;
 const MAX_LENGTH: u32 = 10_000;
 const MAX_PATTERNS: usize = 1_000;
 const MAX_PATTERN_BYTES: usize = 1_000;
@@ -37,7 +39,7 @@ pub struct Options {
     /// Events to count in each call, such as instructions, cache-misses or page-faults
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub counters: Vec<String>,
-    /// Consecutive invocations in a window [default: 32; with --method, what the budget allows]
+    /// Consecutive invocations in a window [default: 32 to 128; with --method, what the budget allows]
     #[arg(long, value_name = "N")]
     pub length: Option<u32>,
     /// Nested levels of calls in a window [default: 1, and 2 in some windows]
@@ -126,7 +128,18 @@ impl Options {
         Ok(longest)
     }
 
-    /// Samples are not rationed as windows are, so their rate has to fit the budget from the start.
+    /// What a thread's samples of one event may spend on walking its stack, on average.
+    pub(super) fn walk_allowance_ns(
+        &self,
+        costs: &ProbeCosts,
+        period_ns: u64,
+        samplers: u32,
+    ) -> u32 {
+        let sample_ns = period_ns as f64 * self.budget * SAMPLES_SHARE / f64::from(samplers);
+        (sample_ns as u64).saturating_sub(costs.tick_ns).max(costs.tick_ns) as u32
+    }
+
+    /// Nothing can ration the interrupts, so their rate has to fit the budget from the start.
     pub(super) fn sample_period_ns(&self, costs: &ProbeCosts, samplers: u32) -> Result<u64> {
         // The walk of a typical stack costs about as much as the interrupt.
         let sample_ns = 2 * costs.tick_ns * u64::from(samplers);

@@ -23,6 +23,7 @@ pub struct Shared {
     pub host: Account,
     /// The most calls that one window can afford.
     pub longest_window: u32,
+    pub walk_allowance_ns: u32,
     pub windows_opened: u64,
     /// Windows are being closed for good.
     pub is_ending: bool,

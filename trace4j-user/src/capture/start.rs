@@ -27,7 +27,8 @@ pub async fn run(
     let (counted, counters) = host::counter_sources(options)?;
     let (mut kernel, ring) = Kernel::load(&counted, event.is_some())?;
     let costs = kernel.calibrate()?;
-    let period_ns = options.sample_period_ns(&costs, 1 + u32::from(event.is_some()))?;
+    let samplers = 1 + u32::from(event.is_some());
+    let period_ns = options.sample_period_ns(&costs, samplers)?;
     let longest_window = options.longest_window(&costs)?;
     let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
     kernel.start_sampling(period_ns, event.as_ref())?;
@@ -56,6 +57,7 @@ pub async fn run(
                 paths: Paths::default(),
                 native: NativeSymbols::default(),
                 longest_window,
+                walk_allowance_ns: options.walk_allowance_ns(&costs, period_ns, samplers),
                 windows_opened: 0,
                 is_ending: false,
             };

@@ -162,7 +162,7 @@ impl Threads {
             let thread = Watchable {
                 java: info.thread,
                 table_index,
-                account: Account::new(self.budget, now_ns),
+                account: Account::new(self.budget, now_ns).with_savings(),
                 found_ns: now_ns,
                 is_carrier: false,
                 runs_java: role_by_name(&task_name, true) == ThreadRole::Application,

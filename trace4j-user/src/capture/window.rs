@@ -131,7 +131,9 @@ impl OpenWindow {
         paths.inferred_ns += now.paths.inferred_ns - before.paths.inferred_ns;
         paths.walked_ns += now.paths.walked_ns - before.paths.walked_ns;
         self.charged = *now;
-        spent.spent_ns() - before_ns
+        let cost_ns = spent.spent_ns() - before_ns;
+        self.catch.cost_ns += cost_ns;
+        cost_ns
     }
 
     pub fn has_much_to_write(&self) -> bool {

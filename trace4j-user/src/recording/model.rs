@@ -303,12 +303,17 @@ bitflags::bitflags! {
         const UNMOUNTED = 1 << 4;
         /// So many traps fell inside it that the error of removing them may pass 2%.
         const MANY_PROBES = 1 << 5;
+        /// It was interpreted, and of a length at which the interpreter's slow start after a trap may show.
+        const SLOWED_INTERPRETER = 1 << 6;
     }
 }
 
 impl Flags {
     /// The flags that say that measuring may have lengthened a call.
-    pub const SLOWED: Self = Self::SLOWED_IO.union(Self::SLOWED_LOOP).union(Self::MANY_PROBES);
+    pub const SLOWED: Self = Self::SLOWED_IO
+        .union(Self::SLOWED_LOOP)
+        .union(Self::MANY_PROBES)
+        .union(Self::SLOWED_INTERPRETER);
 }
 
 /// Below this a duration cannot be told from the scatter of the probe's own cost.

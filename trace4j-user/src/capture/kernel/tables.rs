@@ -90,9 +90,15 @@ impl Tables {
         })
     }
 
-    pub fn add_jvm(&mut self, layout: JvmLayout, serial: u32) -> Option<u32> {
+    pub fn add_jvm(
+        &mut self,
+        layout: JvmLayout,
+        serial: u32,
+        walk_allowance_ns: u32,
+    ) -> Option<u32> {
         let index = self.jvm_indices.take()?;
-        self.jvms.write(index, 0, JvmEntry { layout, serial, ..JvmEntry::default() });
+        let entry = JvmEntry { layout, serial, walk_allowance_ns, ..JvmEntry::default() };
+        self.jvms.write(index, 0, entry);
         Some(index)
     }
 
@@ -102,6 +108,10 @@ impl Tables {
 
     pub fn want_sample_from(&self, jvm_index: u32, time_ns: u64) {
         self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample_ns), time_ns);
+    }
+
+    pub fn seek(&self, jvm_index: u32, sought: [u32; MAX_SOUGHT]) {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, sought), sought);
     }
 
     /// Returns how many have been skipped in all, for want of an allowance.

@@ -1,5 +1,6 @@
 //! Decides what to watch next: by the samples, or by the methods that the user named.
 
+mod interest;
 mod matcher;
 mod named;
 mod plan;
@@ -23,6 +24,8 @@ pub struct Catch {
     pub wall_ns: u64,
     pub other_calls: u32,
     pub slowed_io: bool,
+    /// What it took from the budget.
+    pub cost_ns: u64,
     /// When it ceased to take calls.
     pub closed_ns: u64,
 }

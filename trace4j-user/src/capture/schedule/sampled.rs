@@ -2,84 +2,44 @@
 //! by the time they take, and is not wasted on those that are never called again.
 
 use rustc_hash::FxHashMap;
+use trace4j_ebpf::tables::MAX_SOUGHT;
 use trace4j_ebpf::window::{Role, Status};
 
+use super::Catch;
+use super::interest::{Interest, MAX_CPU_NS};
 use super::plan::{Aim, WindowPlan};
-use super::{Catch, DEFAULT_LENGTH};
 use crate::capture::Options;
 use crate::capture::threads::Watchable;
 use crate::hotspot::Hotspot;
 use crate::naming::{Namer, Paths, PhysicalFrame};
-use crate::recording::{Flags, RESOLUTION_NS};
+use crate::recording::Flags;
 
-/// What a sample in a callee counts for, against one in the method itself.
-const CALLEE_SAMPLE_WEIGHT: f32 = 0.25;
-
-/// Until a method has this many timed calls, it goes first.
-const CALLS_FOR_A_FIRST_LOOK: u32 = 32;
-
-/// A window that has seen no call gives up after so much of its thread's CPU time; one that has,
-/// after `MAX_CPU_NS`.
-const PATIENCE_NS: u64 = 15_000_000;
-const MAX_CPU_NS: u64 = 400_000_000;
+/// A sample counts 1 for its innermost method. The callers share this much, up to a most for each.
+const CALLERS_WEIGHT: f32 = 2.0;
+const MAX_CALLER_WEIGHT: f32 = 0.25;
 
 /// A call in progress may use this much before it is given up. The first call of a method gets
 /// less, since it may well be a whole phase of the program.
 const MAX_TAIL_CPU_NS: u64 = 5_000_000_000;
 const MAX_FIRST_CALL_CPU_NS: u64 = 1_500_000_000;
 
-/// After each window that stays empty, the rest and the patience for the next one triple.
-const FIRST_REST_NS: u64 = 300_000_000;
-const MAX_EMPTY_STREAK: u32 = 4;
+/// A window takes calls for only this much CPU time if it keeps quicker methods waiting.
+const SHARED_CPU_NS: u64 = 80_000_000;
 
 /// A thread has one window at a time, so one that waits in vain keeps all others out. Methods whose
 /// last window stayed empty may together wait for only this share of the samples.
-const WAITING_SHARE: f32 = 0.1;
+const WAITING_SHARE: f32 = 0.06;
 const MAX_WAITING_SAMPLES: f32 = 50.0;
+
+/// A method that has yet to be timed is sought once it has this many samples of its own.
+const SAMPLES_TO_SEEK: f32 = 1.5;
 
 /// By default one window in this many also times callees, if the calls are long enough to bear it.
 const NEST_EVERY: u32 = 5;
 const MIN_NESTING_CALL_NS: u64 = 100_000;
 
-/// Slower calls cost little of the budget to watch, so their windows are up to four times longer.
-const SLOW_CALL_NS: u64 = 250_000;
-
-/// Keeping a thread's registers for this long counts as a further window.
-const OCCUPANCY_PER_WINDOW_NS: u64 = 60_000_000;
-
 const HALF_LIFE_NS: u64 = 30_000_000_000;
-
-#[derive(Default)]
-struct Interest {
-    samples: f32,
-    windows: f32,
-    calls: u32,
-    mean_ns: u64,
-    empty_streak: u32,
-    rest_until_ns: u64,
-    windows_since_nested: u32,
-    fruitless_nestings: u32,
-    /// Data watchpoints would slow it.
-    does_io: bool,
-    last_sample: u32,
-}
-
-impl Interest {
-    /// How many samples of its thread a window waits for a first call.
-    fn patience(&self, sample_period_ns: u64) -> u32 {
-        let patience_ns = (PATIENCE_NS * 3u64.pow(self.empty_streak)).max(3 * self.mean_ns);
-        samples_in(patience_ns.min(MAX_CPU_NS), sample_period_ns)
-    }
-
-    fn score(&self) -> f32 {
-        let factor = match self.calls {
-            ..CALLS_FOR_A_FIRST_LOOK => 4.0,
-            _ if self.mean_ns < RESOLUTION_NS / 2 => 0.3,
-            _ => 1.0,
-        };
-        factor * self.samples / (self.windows + 0.5)
-    }
-}
+const SAMPLES_TO_KEEP: f32 = 0.05;
 
 fn samples_in(cpu_ns: u64, sample_period_ns: u64) -> u32 {
     cpu_ns.div_ceil(sample_period_ns).max(2) as u32
@@ -89,6 +49,9 @@ pub struct Sampled {
     interests: FxHashMap<u64, Interest>,
     /// By thread with an open window: its target, and the target's callers.
     lineages: FxHashMap<u32, Vec<u64>>,
+    /// Few samples open a window, so a method with few samples has to be looked out for. Each is
+    /// here with the address by which the kernel knows its frames.
+    sought: Vec<(u64, u64)>,
     length: Option<u32>,
     longest: u32,
     depth: Option<u8>,
@@ -103,6 +66,7 @@ impl Sampled {
         Self {
             interests: FxHashMap::default(),
             lineages: FxHashMap::default(),
+            sought: Vec::new(),
             length: options.length,
             longest,
             depth: options.depth,
@@ -116,20 +80,47 @@ impl Sampled {
     pub fn note_sample(&mut self, frames: &[PhysicalFrame], now_ns: u64) {
         self.samples = self.samples.wrapping_add(1);
         self.waiting_samples = (self.waiting_samples + WAITING_SHARE).min(MAX_WAITING_SAMPLES);
+        let caller_weight = (CALLERS_WEIGHT / frames.len() as f32).min(MAX_CALLER_WEIGHT);
         for (index, frame) in frames.iter().enumerate() {
             let interest = self.interests.entry(frame.method).or_default();
             if std::mem::replace(&mut interest.last_sample, self.samples) != self.samples {
-                interest.samples += if index == 0 { 1.0 } else { CALLEE_SAMPLE_WEIGHT };
+                interest.samples += if index == 0 { 1.0 } else { caller_weight };
+                interest.own_samples += f32::from(index == 0);
             }
+        }
+        if let Some(innermost) = frames.first() {
+            self.consider_seeking(innermost, now_ns);
         }
         if now_ns > self.halved_ns + HALF_LIFE_NS {
             self.halved_ns = now_ns;
             self.interests.retain(|_, interest| {
-                (interest.samples, interest.windows) =
-                    (interest.samples / 2.0, interest.windows / 2.0);
-                interest.samples > CALLEE_SAMPLE_WEIGHT / 4.0
+                interest.halve();
+                interest.samples > SAMPLES_TO_KEEP
             });
         }
+    }
+
+    fn consider_seeking(&mut self, frame: &PhysicalFrame, now_ns: u64) {
+        let interest = &self.interests[&frame.method];
+        self.sought.retain(|(method, _)| *method != frame.method);
+        let is_resting = interest.is_resting(now_ns);
+        if interest.has_had_first_look() || is_resting || interest.own_samples < SAMPLES_TO_SEEK {
+            return;
+        }
+        let target = frame.code.as_ref().map_or(frame.method, |code| code.nmethod.address);
+        self.sought.push((frame.method, target));
+        let samples = |method| self.interests.get(&method).map_or(0.0, |known| known.own_samples);
+        self.sought.sort_by(|a, b| samples(b.0).total_cmp(&samples(a.0)));
+        self.sought.truncate(MAX_SOUGHT);
+    }
+
+    pub fn sought(&self) -> [u32; MAX_SOUGHT] {
+        std::array::from_fn(|index| self.sought.get(index).map_or(0, |(_, target)| *target as u32))
+    }
+
+    pub fn seeks(&self, frames: &[PhysicalFrame]) -> bool {
+        let innermost = frames.first().map(|frame| frame.method);
+        self.sought.iter().any(|(method, _)| Some(*method) == innermost)
     }
 
     /// `frames` are innermost first, and have been through [`Sampled::note_sample`].
@@ -143,10 +134,10 @@ impl Sampled {
         let levels = usize::from(self.depth.unwrap_or(1));
         let score = |(index, frame): (usize, &PhysicalFrame)| {
             let interest =
-                self.interests.get(&frame.method).filter(|known| known.rest_until_ns <= now_ns)?;
+                self.interests.get(&frame.method).filter(|known| !known.is_resting(now_ns))?;
             // A frame with too few below it cannot show the levels that were asked for.
             let shallow = if index + 1 < levels { 0.01 } else { 1.0 };
-            let patience = interest.patience(self.sample_period_ns) as f32;
+            let patience = samples_in(interest.patience_ns(), self.sample_period_ns) as f32;
             let may_wait = interest.empty_streak == 0 || patience <= self.waiting_samples;
             // The jitter also picks at random among the frames of a recursion.
             let score = interest.score() * shallow * (1.0 + fastrand::f32() / 4.0);
@@ -157,21 +148,26 @@ impl Sampled {
         let (_, index) =
             frames.iter().enumerate().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0))?;
         let address = frames[index].method;
+        self.sought.retain(|(method, _)| *method != address);
+        let is_quick = |known: &Interest| !known.is_slow() && known.empty_streak == 0;
+        let mut inner =
+            frames[..index].iter().filter_map(|frame| self.interests.get(&frame.method));
+        let cpu_ns = if inner.any(is_quick) { SHARED_CPU_NS } else { MAX_CPU_NS };
         let interest = self.interests.get_mut(&address)?;
-        interest.windows += 1.0;
+        interest.begin_turn();
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
         let code = namer.current_code(state.code, paths);
-        let usual = DEFAULT_LENGTH * (interest.mean_ns / SLOW_CALL_NS).clamp(1, 4) as u32;
-        let length = self.length.unwrap_or(usual.min(self.longest));
+        let length = self.length.unwrap_or(interest.usual_length().min(self.longest));
         let aim = Aim { jvm, thread, address, method: &method, state, code: code.as_ref(), length };
         let Some(mut plan) =
             plan_window(&aim, &frames[..=index], &frames[index + 1..], self.depth, interest)
         else {
-            rest(interest, now_ns);
+            interest.rest(now_ns);
             return None;
         };
-        plan.kernel.idle_ticks = interest.patience(self.sample_period_ns);
-        plan.kernel.max_ticks = samples_in(MAX_CPU_NS, self.sample_period_ns);
+        plan.kernel.idle_ticks = samples_in(interest.patience_ns(), self.sample_period_ns);
+        let cpu_ns = if self.length.is_some() { MAX_CPU_NS } else { cpu_ns };
+        plan.kernel.max_ticks = samples_in(cpu_ns, self.sample_period_ns);
         self.lineages.insert(tid, frames[index..].iter().map(|frame| frame.method).collect());
         Some(plan)
     }
@@ -186,9 +182,7 @@ impl Sampled {
     pub fn learn(&mut self, tid: u32, plan: &WindowPlan, catch: &Catch, now_ns: u64) {
         let lineage = self.lineages.remove(&tid).unwrap_or_default();
         let Some(interest) = self.interests.get_mut(&plan.kernel.method) else { return };
-        interest.does_io |= catch.slowed_io;
-        let occupied_ns = catch.status.totals.ticks * self.sample_period_ns;
-        interest.windows += (occupied_ns / OCCUPANCY_PER_WINDOW_NS) as f32;
+        interest.end_turn(catch, catch.status.totals.ticks * self.sample_period_ns);
         if plan.has(Role::INNER_SLOT) {
             let fruitful = catch.calls > 0 && catch.other_calls > 0;
             interest.fruitless_nestings =
@@ -198,16 +192,11 @@ impl Sampled {
             self.waiting_samples =
                 (self.waiting_samples - catch.status.totals.ticks as f32).max(0.0);
         }
-        if catch.calls > 0 {
-            interest.calls = interest.calls.saturating_add(catch.calls);
-            interest.mean_ns = catch.wall_ns / u64::from(catch.calls);
-            interest.empty_streak = 0;
-        } else if !plan.has(Role::INNER_SLOT) || self.depth.is_some() {
+        if catch.calls == 0 && (!plan.has(Role::INNER_SLOT) || self.depth.is_some()) {
             // One that has been timed before is just called in bursts.
-            let proven =
-                interest.calls >= CALLS_FOR_A_FIRST_LOOK && catch.status.unpaired_exits > 0;
+            let proven = interest.has_had_first_look() && catch.status.unpaired_exits > 0;
             if !proven {
-                rest(interest, now_ns);
+                interest.rest(now_ns);
             }
             // If the call outlasted the window, so did the calls around it.
             let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
@@ -215,19 +204,14 @@ impl Sampled {
                 for caller in lineage.iter().skip(1) {
                     if let Some(caller) = self.interests.get_mut(caller)
                         && caller.calls == 0
-                        && caller.rest_until_ns <= now_ns
+                        && !caller.is_resting(now_ns)
                     {
-                        rest(caller, now_ns);
+                        caller.rest(now_ns);
                     }
                 }
             }
         }
     }
-}
-
-fn rest(interest: &mut Interest, now_ns: u64) {
-    interest.rest_until_ns = now_ns + FIRST_REST_NS * 3u64.pow(interest.empty_streak);
-    interest.empty_streak = (interest.empty_streak + 1).min(MAX_EMPTY_STREAK);
 }
 
 /// `inner` runs from the innermost frame to the target's.

@@ -78,7 +78,7 @@ impl Traced {
         let index = shared
             .kernel
             .tables
-            .add_jvm(jvm.layout, serial)
+            .add_jvm(jvm.layout, serial, shared.walk_allowance_ns)
             .context("too many JVMs are being traced")?;
         let label = Rc::new(JvmLabel { jvm: labels, written: Written::default() });
         let jvm = Rc::new(jvm);

@@ -61,7 +61,7 @@ impl Traced {
         let Head { kind, tid, time_ns, .. } = head.head;
         let on_event = kind == RecordKind::EVENT_SAMPLE;
         // Waking the loader takes a second interrupt.
-        let interrupts = 1 + u64::from(head.opens_window);
+        let interrupts = head.periods + u64::from(head.opens_window);
         let cost_ns = interrupts * shared.costs.typical.tick_ns + u64::from(head.program_ns);
         self.ledger.spent.samples_ns += cost_ns;
         self.spend(shared, tid, cost_ns, time_ns);
@@ -108,7 +108,8 @@ impl Traced {
             on_event,
             code: code.as_ref().map(|(_, position)| *position),
         };
-        shared.sink.push(Record::Sample(sample));
+        (0..head.periods).for_each(|_| shared.sink.push(Record::Sample(sample)));
+        self.losses.add(losses::SAMPLES_REPEATED, head.periods.saturating_sub(1));
         if let Some((code, _)) = code {
             let (file, written) = (shared.sink.file, &code.samples_written);
             shared.sink.compilation(&self.label, &code, None, &[]);

@@ -1,5 +1,6 @@
 //! Opens and closes a JVM's windows within its budget.
 
+use trace4j_ebpf::tables::SOUGHT_CREDIT_NS;
 use trace4j_ebpf::window::Stop;
 
 use super::{Scheduler, Traced};
@@ -208,7 +209,8 @@ impl Traced {
         let wait_ns =
             self.ledger.wait_ns(&shared.host, now_ns).max(self.resume_ns.saturating_sub(now_ns));
         match &self.scheduler {
-            Scheduler::Sampled(_) => {
+            Scheduler::Sampled(sampled) => {
+                shared.kernel.tables.seek(self.index, sampled.sought());
                 shared.kernel.tables.want_sample_from(self.index, now_ns + wait_ns);
                 None
             }
@@ -233,10 +235,9 @@ impl Traced {
         };
         let is_free =
             !self.windows.contains_key(&tid) && self.closing.iter().all(|window| window.tid != tid);
-        if !is_free
-            || shared.is_ending
-            || self.ledger.wait_ns(&shared.host, now_ns) + thread.account.wait_ns(now_ns) != 0
-        {
+        let wait_ns = self.ledger.wait_ns(&shared.host, now_ns).max(thread.account.wait_ns(now_ns));
+        let credit_ns = if sampled.seeks(frames) { SOUGHT_CREDIT_NS } else { 0 };
+        if !is_free || shared.is_ending || wait_ns > credit_ns {
             return;
         }
         match sampled.choose(
