@@ -14,10 +14,6 @@ pub fn trials() -> Vec<Trial> {
         for (selection, options) in
             [("sampled", &["--budget", "5%"]), ("named", &["--method", "Tail.serve"])]
         {
-            // Sampled windows miss this one; `docs/accuracy.md` says by how much.
-            if (pattern, selection) == ("busier", "sampled") {
-                continue;
-            }
             let name = format!("{pattern}_{selection}");
             suite.per_jdk(Jdks::Main, &name, move |jdk| all_calls(jdk, pattern, options));
         }

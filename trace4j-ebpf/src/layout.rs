@@ -109,6 +109,8 @@ pub struct JvmLayout {
     pub call_stub_return: u64,
     /// The address of the count of collections.
     pub collections: u64,
+    /// Random, and 0 where code can be freed without that count changing.
+    pub code_key: u64,
     pub names: NameLayout,
     pub blob: BlobLayout,
     pub thread: ThreadLayout,

@@ -11,6 +11,7 @@ pub const MAX_WINDOWS: u32 = 4096;
 pub const MAX_COUNTERS: usize = 6;
 pub const THREAD_BUCKETS: u32 = 8192;
 pub const THREADS_PER_BUCKET: usize = 4;
+pub const SCRATCHES_PER_CPU: u32 = 2;
 pub const MAX_SOUGHT: usize = 16;
 
 /// A sample in a sought method opens a window this much sooner than the budget would allow.

@@ -48,10 +48,14 @@ pub fn now_ns() -> u64 {
 }
 
 #[inline(always)]
-pub fn head(kind: RecordKind, jvm: &JvmEntry, tid: u32, time_ns: u64) -> Head {
+pub fn cpu() -> u32 {
     // SAFETY: the helper takes no arguments.
-    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
-    Head { kind, jvm_serial: jvm.serial, tid, cpu, time_ns }
+    unsafe { helpers::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn head(kind: RecordKind, jvm: &JvmEntry, tid: u32, time_ns: u64) -> Head {
+    Head { kind, jvm_serial: jvm.serial, tid, cpu: cpu(), time_ns }
 }
 
 #[inline(always)]

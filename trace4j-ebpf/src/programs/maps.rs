@@ -57,8 +57,9 @@ static WINDOWS: Array<Window> = Array::with_max_entries(MAX_WINDOWS, BPF_F_MMAPA
 #[map]
 static KNOWN: PerCpuArray<KnownPath> = PerCpuArray::with_max_entries(KNOWN_PATHS, 0);
 
+/// The loader sizes it for all CPUs, since a value is too large for a per-CPU map.
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(2, 0);
+static SCRATCH: Array<Scratch> = Array::with_max_entries(SCRATCHES_PER_CPU, 0);
 
 macro_rules! counter_maps {
     ($($index:literal: $name:ident),*) => {
@@ -108,7 +109,7 @@ fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
 
 #[inline(always)]
 pub fn scratch(owner: Owner) -> Option<&'static mut Scratch> {
-    borrow(SCRATCH.get_ptr_mut(owner as u32))
+    borrow(SCRATCH.get_ptr_mut(crate::kernel::cpu() * SCRATCHES_PER_CPU + owner as u32))
 }
 
 #[inline(always)]

@@ -15,6 +15,7 @@ const INTERPRETER: u64 = MEMORY.start;
 const HEAP: u64 = MEMORY.start + 0x1000;
 const SEGMENT_MAP: u64 = MEMORY.start + 0xA000;
 const NAME: u64 = MEMORY.start + 0xB000;
+const COLLECTIONS: u64 = MEMORY.start + 0xB100;
 const THREAD: u64 = MEMORY.start + 0xC000;
 const METHODS: u64 = MEMORY.start + 0xD000;
 const STACK: Span = Span { start: MEMORY.start + 0x1_0000, length: 0x5_0000 };
@@ -140,6 +141,12 @@ impl FakeJvm {
         walker
     }
 
+    /// A collection frees all code, and other compilations take the same places.
+    pub fn replace_code(&mut self) {
+        self.write(COLLECTIONS, 1);
+        (0..BLOBS).for_each(|blob| self.write(HEAP + blob * BLOB_BYTES + 32, 500 + blob));
+    }
+
     /// Makes the thread call a further method, and stops it at that method's entry.
     pub fn enter_callee(&mut self) {
         self.push(self.registers.pc);
@@ -179,6 +186,8 @@ fn layout() -> JvmLayout {
         interpreter: Span::between(INTERPRETER, HEAP),
         method_entries: Span { start: INTERPRETER, length: 0x400 },
         call_stub_return: CALL_STUB_RETURN,
+        collections: COLLECTIONS,
+        code_key: 1 << 40,
         method_const_method: 8,
         const_method_bytes: 56,
         bcp_below_fp: 64,

@@ -29,6 +29,25 @@ fn mixed_stacks_are_walked_exactly() {
 }
 
 #[test]
+fn compiled_frames_are_remembered_until_a_collection() {
+    let mut jvm = FakeJvm::new(&mut Rng::with_seed(1), 60);
+    let mut walker = jvm.walker();
+    let mut walk = |jvm: &FakeJvm| {
+        jvm.reads.set(0);
+        walker.walk_interrupted(jvm, &jvm.layout);
+        (walker.stack.frames[..walker.stack.head.frame_count as usize].to_vec(), jvm.reads.get())
+    };
+    let ((first, first_reads), (second, second_reads)) = (walk(&jvm), walk(&jvm));
+    assert_eq!(second, first);
+    assert!(second_reads < first_reads, "{second_reads} reads after {first_reads}");
+
+    jvm.replace_code();
+    let (replaced, _) = walk(&jvm);
+    let ids = replaced.iter().filter(|frame| frame.kind == FrameKind::COMPILED).map(|it| it.id);
+    assert!(ids.min().is_some_and(|id| id >= 500), "{replaced:?}");
+}
+
+#[test]
 fn a_stack_past_the_limit_keeps_its_innermost_frames_and_says_so() {
     for (depth, end) in [(MAX_FRAMES, WalkEnd::WHOLE), (MAX_FRAMES + 1, WalkEnd::TOO_DEEP)] {
         let jvm = FakeJvm::new(&mut Rng::with_seed(1), depth);

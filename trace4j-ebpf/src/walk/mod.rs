@@ -3,11 +3,13 @@
 //! A walk counts as whole only if it arrives at the frame through which the thread entered Java,
 //! so a wrong guess about the innermost frame shows up as a broken stack, not as a wrong one.
 
+mod known;
 mod native;
 mod top;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::known::{KNOWN_CALLERS, KnownCaller};
 use crate::blob::{Blob, BlobKind};
 use crate::infer::{Check, MAX_CHECKS};
 use crate::layout::{JvmLayout, Span};
@@ -63,6 +65,10 @@ pub struct Walker {
     leaf_sp: u64,
     leaf_fp: u64,
     words: [u64; 10],
+    code: [u8; top::SLOW_PATH_BYTES + 8],
+    /// Tells apart JVMs, and the times between their collections; 0 where nothing can be remembered.
+    era: u64,
+    known: [KnownCaller; KNOWN_CALLERS],
     /// Of the frames so far.
     pub hash: u64,
     /// One word for each frame that, while it stays the same, shows that the frame is there.
@@ -127,6 +133,7 @@ impl Walker {
 
     #[inline(always)]
     fn walk_on(&mut self, machine: impl Machine, jvm: &JvmLayout) {
+        self.read_era(machine, jvm);
         // Entry frames take a step but add no frame.
         machine.repeat(2 * MAX_FRAMES as u32, |_| {
             if self.is_walking() {
@@ -145,7 +152,7 @@ impl Walker {
             self.step_over_entry(machine, jvm);
         } else if jvm.interpreter.contains(self.pc) {
             self.step_over_interpreted(machine, jvm);
-        } else {
+        } else if !self.step_over_known(machine) {
             self.step_over_blob(machine, jvm);
         }
     }
@@ -232,6 +239,8 @@ impl Walker {
         if self.blob.kind == BlobKind::METHOD && self.blob.is_deopt_handler(&jvm.blob, pc) {
             self.pc_slot = at(self.sp, self.blob.field(jvm.blob.original_pc));
             pc = machine.stack_pointer(self.pc_slot);
+        } else if self.blob.kind == BlobKind::METHOD && self.era != 0 {
+            self.remember_caller(jvm);
         }
         self.set_check(self.pc_slot, pc);
         if self.called_leaf != 0 {

@@ -4,7 +4,7 @@
 use super::{FIXED_FRAME_BELOW_FP, SENDER_SP_BELOW_FP, Walker};
 use crate::blob::BlobKind;
 use crate::layout::JvmLayout;
-use crate::machine::{Machine, at};
+use crate::machine::{Machine, at, index_below};
 use crate::records::{FrameKind, WalkEnd};
 
 /// How much of a compiled frame is on the stack.
@@ -18,7 +18,8 @@ enum Built {
     Whole,
 }
 
-const MAX_SLOW_PATH_BYTES: u32 = 132;
+/// How far ahead the end of a barrier's slow path is looked for.
+pub(super) const SLOW_PATH_BYTES: usize = 128;
 
 /// More than the arguments of any method, as the interpreter lays them out.
 const MAX_ARGUMENT_BYTES: u64 = 4096;
@@ -68,22 +69,24 @@ impl Walker {
     /// inside one if the next change to rsp is an `add` that a jump back follows.
     #[inline(never)]
     pub(super) fn skip_spills(&mut self, machine: impl Machine, pc: u64) {
+        machine.read(pc, &mut self.code);
         self.words[2] = 0;
-        machine.repeat(MAX_SLOW_PATH_BYTES / 6, |index| {
-            let start = at(pc, index.wrapping_mul(6));
-            let code: u64 = machine.value(start);
+        machine.repeat(SLOW_PATH_BYTES as u32, |index| {
+            let index = index_below::<SLOW_PATH_BYTES>(index);
             // add rsp or sub rsp, with either size of operand
-            let moves_rsp =
-                |skip: &u32| matches!(code >> (8 * skip) & 0xFF_FDFF, 0xC4_8148 | 0xEC_8148);
-            self.words[2] = (0..6).find(moves_rsp).map_or(0, |skip| at(start, skip));
-            self.words[2] == 0
+            let moves_rsp = matches!(self.code[index..], [0x48, 0x81 | 0x83, 0xC4 | 0xEC, ..]);
+            if moves_rsp {
+                self.words[2] = match self.code[index..] {
+                    [_, 0x83, 0xC4, bytes, 0xE9 | 0xEB, ..] => bytes.into(),
+                    [_, 0x81, 0xC4, low, high, 0, 0, 0xE9 | 0xEB, ..] => {
+                        u16::from_le_bytes([low, high]).into()
+                    }
+                    _ => 0,
+                };
+            }
+            !moves_rsp
         });
-        let spilled_bytes = match machine.code_at(self.words[2]) {
-            [0x48, 0x83, 0xC4, bytes, 0xE9 | 0xEB, ..] => u16::from(bytes),
-            [0x48, 0x81, 0xC4, low, high, 0, 0, 0xE9 | 0xEB] => u16::from_le_bytes([low, high]),
-            _ => 0,
-        };
-        self.sp = at(self.sp, spilled_bytes.into());
+        self.sp = self.sp.wrapping_add(self.words[2]);
     }
 
     #[inline(always)]

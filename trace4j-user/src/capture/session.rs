@@ -129,17 +129,17 @@ impl<'a> Session<'a> {
             }
             let sleep_ns = due_ns.min(flush_ns).min(end_ns).saturating_sub(now_ns());
             tokio::select! {
-                            ready = ring.readable() => ready?.clear_ready(),
-                            () = tokio::time::sleep(Duration::from_nanos(sleep_ns)) => {}
-                            signal = signals.next() => {
-            host::pass_on(signal, watcher);
-            break;
+                ready = ring.readable() => ready?.clear_ready(),
+                () = tokio::time::sleep(Duration::from_nanos(sleep_ns)) => {}
+                signal = signals.next() => {
+                    host::pass_on(signal, watcher);
+                    break;
+                }
+                event = watcher.next() => match event {
+                    Event::Finished { .. } => break,
+                    event => self.on_event(event),
+                },
             }
-                            event = watcher.next() => match event {
-                                Event::Finished { .. } => break,
-                                event => self.on_event(event),
-                            },
-                        }
         }
         drop(ring);
         self.finish()?;

@@ -18,7 +18,7 @@ use crate::recording::ThreadRole;
 const NAMES_KEPT: usize = 8;
 
 /// A thread that takes another's place can leave the list as it was, so a few are checked anyway.
-const SPOT_CHECKS: usize = 4;
+const SPOT_CHECKS: usize = 2;
 
 /// How long the kernel's name for a thread is believed.
 const TASK_NAME_NS: u64 = 1_000_000_000;

@@ -10,6 +10,8 @@ use super::{Fields, Hotspot, read_unsigned5};
 
 const NMETHOD_HEADER_BYTES: usize = 400;
 const PC_DESC_BYTES: u64 = 16;
+/// Reading a page costs little more than reading a word.
+const PC_DESCS_AT_ONCE: u64 = 256;
 const MAX_SCOPE_BYTES: usize = 15;
 const MAX_METADATA_BYTES: usize = 32 << 10;
 const MAX_RECORDS: usize = 20_000;
@@ -126,27 +128,27 @@ impl Hotspot {
     /// record. A return address has its own record, and any other pc takes the next one.
     pub fn scopes_at(&self, nmethod: &Nmethod, pc: u64, is_return: bool) -> Option<Vec<Scope>> {
         let offset = i64::try_from(pc.checked_sub(nmethod.code.start)?).ok()?;
-        let pc_desc =
-            |index: u64| self.field::<[i32; 2]>(nmethod.pc_descs.start, index * PC_DESC_BYTES);
+        let is_before = |found: i32| i64::from(found) < offset + i64::from(!is_return);
+        let pc_desc = |index: u64| nmethod.pc_descs.start.checked_add(index * PC_DESC_BYTES);
         let count = nmethod.pc_descs.end.checked_sub(nmethod.pc_descs.start)? / PC_DESC_BYTES;
         let (mut low, mut high) = (0, count);
-        while low < high {
+        while high - low > PC_DESCS_AT_ONCE {
             let middle = low.midpoint(high);
-            if i64::from(pc_desc(middle)?[0]) < offset + i64::from(!is_return) {
+            if is_before(self.memory.read(pc_desc(middle)?)?) {
                 low = middle + 1;
             } else {
-                high = middle;
+                high = middle + 1;
             }
         }
-        match (low < count).then(|| pc_desc(low)) {
-            Some(Some([found, scope])) if !is_return || i64::from(found) == offset => {
+        let records = self.memory.array::<[i32; 4]>(pc_desc(low)?, (high - low) as usize)?;
+        match records.get(records.partition_point(|[found, ..]| is_before(*found))) {
+            Some([found, scope, ..]) if !is_return || i64::from(*found) == offset => {
                 let bytes = |at: u32| {
                     self.memory.up_to(nmethod.scopes.wrapping_add(at.into()), MAX_SCOPE_BYTES)
                 };
                 let method_at = |slot| self.pointer(nmethod.metadata, slot);
-                scope_chain(scope as u32, |at| self.decode_scope(&bytes(at)), method_at)
+                scope_chain(*scope as u32, |at| self.decode_scope(&bytes(at)), method_at)
             }
-            Some(None) => None,
             _ => Some(Vec::new()),
         }
     }

@@ -39,6 +39,10 @@ pub(super) fn read(
             .or_else(|_| Ok(one("Symbol::_hash_and_refcount")? + 2))?,
         ..JvmLayout::default()
     };
+    // Up to JDK 19 a sweeper frees code by itself, and Shenandoah may not count its cycles.
+    if flags.release >= 20 && !flags.shenandoah {
+        layout.code_key = fastrand::u64(1..u64::MAX / 2);
+    }
     let heaps = code_heaps(memory, tables).ok_or_else(|| not_ready("code cache"))?;
     let start = heaps.iter().map(|heap| heap.memory.start).min();
     let end = heaps.iter().map(|heap| heap.memory.end()).max();

@@ -11,6 +11,7 @@ pub(super) struct Flags {
     pub narrow_classes: bool,
     pub compact_headers: bool,
     pub zgc: bool,
+    pub shenandoah: bool,
 }
 
 pub(super) fn not_ready(what: &str) -> Unsupported {
@@ -34,11 +35,12 @@ impl Flags {
             "UseCompressedClassPointers",
             "UseCompactObjectHeaders",
             "UseZGC",
+            "UseShenandoahGC",
         ];
         let flags = tables.flags(memory, names).ok_or_else(|| not_ready("flags"))?;
-        let [narrow_references, narrow_classes, compact_headers, zgc] =
+        let [narrow_references, narrow_classes, compact_headers, zgc, shenandoah] =
             flags.map(|flag| flag == Some(true));
-        Ok(Self { release, narrow_references, narrow_classes, compact_headers, zgc })
+        Ok(Self { release, narrow_references, narrow_classes, compact_headers, zgc, shenandoah })
     }
 }
 

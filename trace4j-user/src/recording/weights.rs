@@ -228,23 +228,35 @@ fn speaker(window: &Window) -> Option<MethodId> {
     window.invocations.iter().all(is_sure).then_some(window.target)
 }
 
-/// For each call, the inverse of the mean CPU time of its method's other calls in the window.
+/// For each call, the inverse of its method's CPU time in the window, as the other calls show it.
 fn sampled_shares(window: &Window, follows_time: bool) -> Vec<f64> {
     let calls = &window.invocations;
     if !follows_time {
         return vec![1.0; calls.len()];
     }
-    let mut totals: FxHashMap<(MethodId, Tier), (f64, f64)> = FxHashMap::default();
+    let mut totals: FxHashMap<(MethodId, Tier), [f64; 3]> = FxHashMap::default();
     for call in calls {
-        let (count, cpu_ns) = totals.entry((call.method, call.tier)).or_default();
+        let [count, cpu_ns, wall_ns] = totals.entry((call.method, call.tier)).or_default();
         *count += 1.0;
         *cpu_ns += call.cpu_ns as f64;
+        *wall_ns += call.wall_ns as f64;
     }
+    let since_open_ns = |time_ns: u64| time_ns.saturating_sub(window.open_ns).max(1) as f64;
+    let taking_ns = since_open_ns(window.close_ns);
+    let span_ns = calls.iter().map(|call| since_open_ns(call.end_ns)).fold(taking_ns, f64::max);
     let share = |call: &Invocation| {
-        let (count, cpu_ns) = totals[&(call.method, call.tier)];
-        let mean_ns =
-            if count > 1.0 { (cpu_ns - call.cpu_ns as f64) / (count - 1.0) } else { cpu_ns };
-        1.0 / (count * mean_ns.max(RESOLUTION_NS as f64))
+        let [count, cpu_ns, wall_ns] = totals[&(call.method, call.tier)];
+        if count < 2.0 {
+            return 1.0 / cpu_ns.max(RESOLUTION_NS as f64);
+        }
+        let mean_ns = (cpu_ns - call.cpu_ns as f64) / (count - 1.0);
+        let share = 1.0 / (count * mean_ns.max(RESOLUTION_NS as f64));
+        if window.end != WindowEnd::Deadline {
+            return share;
+        }
+        // Where time ran out, a slow call left less of it to the others, and the last one overran.
+        let left_ns = |taken_ns: f64| (span_ns - taken_ns).max(RESOLUTION_NS as f64);
+        share * left_ns(call.wall_ns as f64) / left_ns(wall_ns / count) * span_ns / taking_ns
     };
     calls.iter().map(share).collect()
 }

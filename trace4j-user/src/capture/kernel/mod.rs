@@ -17,7 +17,7 @@ pub use calibrate::{ProbeCosts, TrapCosts};
 pub use events::{Breakpoints, Event};
 use perf_event::Counter;
 pub use tables::Tables;
-use trace4j_ebpf::tables::Settings;
+use trace4j_ebpf::tables::{SCRATCHES_PER_CPU, Settings};
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!("../../../../trace4j-ebpf/trace4j.bpf.o");
 
@@ -65,6 +65,8 @@ impl Kernel {
     pub fn load(counters: &[Event], event_opens_windows: bool) -> Result<(Self, Ring)> {
         check_privilege()?;
         let cpus = aya::util::online_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
+        let possible_cpus =
+            aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
         let ring_bytes = (RING_BYTES_PER_CPU * cpus.len().clamp(4, 64) as u32).next_power_of_two();
         let namespace = std::fs::metadata("/proc/self/ns/pid")
             .context("/proc does not belong to this pid namespace: mount it anew")?
@@ -84,6 +86,7 @@ impl Kernel {
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .map_max_entries("RING", ring_bytes)
+            .map_max_entries("SCRATCH", SCRATCHES_PER_CPU * possible_cpus as u32)
             .load(PROGRAMS)
             .context("the kernel refuses the eBPF maps; `trace4j doctor` says what it lacks")?;
         verify(ebpf.programs_mut().filter(|(name, _)| event_opens_windows || *name != "on_event"))?;

@@ -8,7 +8,7 @@ const CALLS_FOR_A_FIRST_LOOK: u32 = 32;
 
 /// A window that has seen no call gives up after so much of its thread's CPU time; one that has,
 /// after `MAX_CPU_NS`.
-const PATIENCE_NS: u64 = 15_000_000;
+const PATIENCE_NS: u64 = 25_000_000;
 pub(super) const MAX_CPU_NS: u64 = 400_000_000;
 
 /// After each window that stays empty, the rest and the patience for the next one triple.
@@ -34,6 +34,8 @@ pub(super) struct Interest {
     turns: f32,
     pub calls: u32,
     pub mean_ns: u64,
+    /// Of its thread, from one call to the next.
+    interval_cpu_ns: u64,
     pub empty_streak: u32,
     rest_until_ns: u64,
     pub windows_since_nested: u32,
@@ -57,13 +59,18 @@ impl Interest {
 
     /// How much of its thread's CPU time a window waits for a first call.
     pub fn patience_ns(&self) -> u64 {
-        (PATIENCE_NS * 3u64.pow(self.empty_streak)).max(3 * self.mean_ns).min(MAX_CPU_NS)
+        (PATIENCE_NS * 3u64.pow(self.empty_streak))
+            .max(3 * self.mean_ns.max(self.interval_cpu_ns))
+            .min(MAX_CPU_NS)
     }
 
     /// Longer windows spend less on arming, which pays once a method is known to fill them.
     pub fn usual_length(&self) -> u32 {
-        let least = 1 + u64::from(self.has_had_first_look());
-        DEFAULT_LENGTH * (self.mean_ns / SLOW_CALL_NS).clamp(least, 4) as u32
+        DEFAULT_LENGTH * if self.has_had_first_look() { 2 } else { 1 }
+    }
+
+    pub fn cpu_ns_for_a_look(&self) -> u64 {
+        self.interval_cpu_ns * u64::from(CALLS_FOR_A_FIRST_LOOK)
     }
 
     pub fn score(&self) -> f32 {
@@ -86,6 +93,7 @@ impl Interest {
         if catch.calls > 0 {
             self.calls = self.calls.saturating_add(catch.calls);
             self.mean_ns = catch.wall_ns / u64::from(catch.calls);
+            self.interval_cpu_ns = occupied_ns / u64::from(catch.calls);
             self.empty_streak = 0;
         }
     }

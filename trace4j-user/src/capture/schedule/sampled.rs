@@ -23,8 +23,8 @@ const MAX_CALLER_WEIGHT: f32 = 0.25;
 const MAX_TAIL_CPU_NS: u64 = 5_000_000_000;
 const MAX_FIRST_CALL_CPU_NS: u64 = 1_500_000_000;
 
-/// A window takes calls for only this much CPU time if it keeps quicker methods waiting.
-const SHARED_CPU_NS: u64 = 80_000_000;
+/// A window takes calls for this much CPU time, or more if they are few and no quicker method waits.
+const SHORT_TURN_NS: u64 = 80_000_000;
 
 /// A thread has one window at a time, so one that waits in vain keeps all others out. Methods whose
 /// last window stayed empty may together wait for only this share of the samples.
@@ -37,6 +37,9 @@ const SAMPLES_TO_SEEK: f32 = 1.5;
 /// By default one window in this many also times callees, if the calls are long enough to bear it.
 const NEST_EVERY: u32 = 5;
 const MIN_NESTING_CALL_NS: u64 = 100_000;
+
+/// Other frames use its slots too, and their traps are wasted, so such a window is short.
+const NESTED_LENGTH: u32 = 16;
 
 const HALF_LIFE_NS: u64 = 30_000_000_000;
 const SAMPLES_TO_KEEP: f32 = 0.05;
@@ -152,21 +155,27 @@ impl Sampled {
         let is_quick = |known: &Interest| !known.is_slow() && known.empty_streak == 0;
         let mut inner =
             frames[..index].iter().filter_map(|frame| self.interests.get(&frame.method));
-        let cpu_ns = if inner.any(is_quick) { SHARED_CPU_NS } else { MAX_CPU_NS };
+        let keeps_others_waiting = inner.any(is_quick);
         let interest = self.interests.get_mut(&address)?;
         interest.begin_turn();
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
         let code = namer.current_code(state.code, paths);
         let length = self.length.unwrap_or(interest.usual_length().min(self.longest));
         let aim = Aim { jvm, thread, address, method: &method, state, code: code.as_ref(), length };
+        // Windows of a length that the user chose nest only if asked to.
+        let depth = self.depth.or(self.length.map(|_| 1));
         let Some(mut plan) =
-            plan_window(&aim, &frames[..=index], &frames[index + 1..], self.depth, interest)
+            plan_window(&aim, &frames[..=index], &frames[index + 1..], depth, interest)
         else {
             interest.rest(now_ns);
             return None;
         };
         plan.kernel.idle_ticks = samples_in(interest.patience_ns(), self.sample_period_ns);
-        let cpu_ns = if self.length.is_some() { MAX_CPU_NS } else { cpu_ns };
+        let cpu_ns = match self.length {
+            Some(_) => MAX_CPU_NS,
+            None if keeps_others_waiting => SHORT_TURN_NS,
+            None => interest.cpu_ns_for_a_look().clamp(SHORT_TURN_NS, MAX_CPU_NS),
+        };
         plan.kernel.max_ticks = samples_in(cpu_ns, self.sample_period_ns);
         self.lineages.insert(tid, frames[index..].iter().map(|frame| frame.method).collect());
         Some(plan)
@@ -236,7 +245,7 @@ fn plan_window(
     if let (Some(leaf), Some(slot)) = (&inner[0].code, slots.get(inner.len() - 1)) {
         slots.push(slot.wrapping_sub(leaf.nmethod.frame_bytes.into()));
     }
-    let slot_window = |levels: usize| {
+    let slot_window = |aim: &Aim<'_>, levels: usize| {
         let (outer, inner) = slots.split_at_checked(1)?;
         aim.slot_window(outer, &inner[..inner.len().min(levels - 1)], !recursive)
     };
@@ -250,7 +259,8 @@ fn plan_window(
     let slots_miss_it = interest.calls == 0 && interest.fruitless_nestings % 2 == 1;
     if levels > 1 && !slots_miss_it {
         interest.windows_since_nested = 0;
-        if let Some(plan) = slot_window(levels) {
+        let length = if depth.is_some() { aim.length } else { aim.length.min(NESTED_LENGTH) };
+        if let Some(plan) = slot_window(&Aim { length, ..*aim }, levels) {
             return Some(plan);
         }
     }
@@ -261,6 +271,6 @@ fn plan_window(
     };
     match direct {
         Some(plan) if suits(&plan) => Some(plan),
-        direct => slot_window(1).or(direct),
+        direct => slot_window(aim, 1).or(direct),
     }
 }

@@ -22,8 +22,8 @@ use crate::naming::{Namer, Written};
 use crate::recording::{Jvm, Loss, Overhead, Record};
 
 /// How often the ring and the list of threads are looked at: while the JVM runs, and while it rests.
-const BUSY_REFRESH_NS: u64 = 50_000_000;
-const IDLE_REFRESH_NS: u64 = 250_000_000;
+const BUSY_REFRESH_NS: u64 = 100_000_000;
+const IDLE_REFRESH_NS: u64 = 500_000_000;
 
 /// Calls of a named method are missed until its new thread or new code is noticed.
 const NAMED_REFRESH_NS: u64 = 20_000_000;

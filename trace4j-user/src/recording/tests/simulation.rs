@@ -54,6 +54,8 @@ fn slow_spells(time_ns: u64, random: &mut Rng) -> (f64, f64) {
 enum Scheduler {
     /// A sample inside the method opens a window on its next calls, unless one is open.
     Sampled,
+    /// The same, but it takes calls for a fixed time at most.
+    SampledByTime,
     /// Windows of a fixed number of calls open at random times.
     NamedByCount,
     /// Windows of a fixed length open at random times.
@@ -76,6 +78,10 @@ fn watch(made: &mut Synthetic, log: &Log, open_ns: u64, scheduler: Scheduler, ga
     let named = Selection::Named { unwatched_before_ns: gap_ns };
     let (count, selection, end, least_ns) = match scheduler {
         Scheduler::Sampled => (WINDOW_CALLS, Selection::Sampled, WindowEnd::Full, 0),
+        Scheduler::SampledByTime => match next.partition_point(|call| call.0 < open_ns + 10 * MS) {
+            count @ ..WINDOW_CALLS => (count, Selection::Sampled, WindowEnd::Deadline, 10 * MS),
+            _ => (WINDOW_CALLS, Selection::Sampled, WindowEnd::Full, 0),
+        },
         Scheduler::NamedByCount => (WINDOW_CALLS, named, WindowEnd::Full, 0),
         Scheduler::NamedByTime => (
             next.partition_point(|call| call.0 < open_ns + 10 * MS),
@@ -93,16 +99,17 @@ fn watch(made: &mut Synthetic, log: &Log, open_ns: u64, scheduler: Scheduler, ga
         ..template.clone()
     };
     let invocations: Vec<_> = next.iter().take(count).map(call).collect();
-    let close_ns = invocations.last().map_or(0, |last| last.end_ns).max(open_ns + least_ns);
+    let disarmed_ns = invocations.last().map_or(0, |last| last.end_ns).max(open_ns + least_ns);
+    let close_ns = if end == WindowEnd::Deadline { open_ns + least_ns } else { disarmed_ns };
     let window = made.window_of(vec![template]);
     made.push(Record::Window(Window { selection, end, open_ns, close_ns, invocations, ..window }));
-    close_ns
+    if selection == Selection::Sampled { disarmed_ns } else { close_ns }
 }
 
 fn trace(log: &Log, scheduler: Scheduler, random: &mut Rng) -> Distribution {
     let mut made = Synthetic::new();
     let (sample, mut closed_ns) = (made.sample(0, "A.main:1;A.work:2"), START_NS);
-    if let Scheduler::Sampled = scheduler {
+    if let Scheduler::Sampled | Scheduler::SampledByTime = scheduler {
         for tick_ns in (START_NS..START_NS + RUN_NS).step_by(SAMPLE_PERIOD_NS as usize) {
             let time_ns = tick_ns + random.u64(..SAMPLE_PERIOD_NS);
             let last = log[..log.partition_point(|call| call.0 <= time_ns)].last();
@@ -164,6 +171,11 @@ fn check(scheduler: Scheduler) {
 #[test]
 fn windows_opened_by_samples_are_weighted_without_bias() {
     check(Scheduler::Sampled);
+}
+
+#[test]
+fn sampled_windows_that_run_out_of_time_are_weighted_without_bias() {
+    check(Scheduler::SampledByTime);
 }
 
 #[test]
