@@ -113,12 +113,14 @@ impl OpenWindow {
         spent.traps_ns += traps * costs.trap_ns + (now.trap_program_ns - before.trap_program_ns);
         spent.switches_ns += (now.totals.switches - before.totals.switches) * costs.switch_ns()
             + (now.switch_program_ns - before.switch_program_ns);
-        // Only a running thread is interrupted: to arm it, and to disarm it after its traps.
+        // Only a running thread is interrupted: twice to arm it, and after its traps to wake the
+        // loader, to disarm it, and to close each watch.
         let interrupts = |status: &Status| {
-            2 * u64::from(has_run(status) && status.armed_off_cpu == 0) + status.totals.traps.min(1)
+            2 * u64::from(has_run(status) && status.armed_off_cpu == 0)
+                + status.totals.traps.min(1) * (2 + self.plan.watch_count as u64)
         };
         let new_interrupts = interrupts(now).saturating_sub(interrupts(before));
-        spent.arming_ns += new_interrupts * self.plan.watch_count as u64 * costs.tick_ns;
+        spent.arming_ns += new_interrupts * costs.tick_ns;
         if self.plan.kernel.watches_data != 0 && before.totals.io_bytes != 0 {
             let copied_bytes = now.totals.io_bytes.saturating_sub(before.totals.io_bytes);
             spent.traps_ns += (copied_bytes as f64 * SLOWED_COPY_NS) as u64;

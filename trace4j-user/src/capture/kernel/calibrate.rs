@@ -61,9 +61,9 @@ impl Kernel {
     pub fn calibrate(&mut self) -> Result<ProbeCosts> {
         // A JVM's safety rests on this, and distributions change their kernels, so try it.
         let calls = 4 * OWN_TRAPS;
-        let hits = self.trap_own_thread(calls)?.hits[0];
+        let [first_hits, second_hits, ..] = self.trap_own_thread(calls)?.hits;
         ensure!(
-            hits < calls,
+            first_hits < calls && second_hits < first_hits,
             "this kernel does not disarm a breakpoint at its limit, so tracing is not safe"
         );
         let trap_ns = self.time_own_trap()?;
@@ -75,13 +75,12 @@ impl Kernel {
             .context("hardware breakpoints do not fire here: the hypervisor may not offer them")
     }
 
-    /// Each call traps twice in a row, up to the limit.
+    /// Each call traps twice in a row, up to the limits, of which the second is the lower.
     fn trap_own_thread(&mut self, calls: u32) -> Result<Status> {
         let address = two_instructions as extern "C" fn() as usize as u64;
-        let limit = OWN_TRAPS;
         let mut plan = Plan::default();
-        plan.watches[0] = Watch { address, role: Role::RETURN, limit };
-        plan.watches[1] = Watch { address: address + 1, role: Role::ECHO_AFTER, limit };
+        plan.watches[0] = Watch { address, role: Role::RETURN, limit: 2 * OWN_TRAPS };
+        plan.watches[1] = Watch { address: address + 1, role: Role::ECHO_AFTER, limit: OWN_TRAPS };
         let tid = gettid().as_raw() as u32;
         let full = "the table of watched threads is full";
         let thread =

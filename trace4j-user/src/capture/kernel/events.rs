@@ -1,24 +1,15 @@
-//! Perf events: samplers, counters and breakpoints.
+//! Perf events: samplers and counters.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::sys::resource::{Resource, getrlimit};
-use perf_event::events::{Breakpoint, Hardware, Raw, Software};
+use perf_event::events::{Hardware, Raw, Software};
 use perf_event::{Builder, Counter};
-use trace4j_ebpf::window::{Role, Watch};
-
-use super::Kernel;
-
-/// `_IO('$', 2)`: enables an event for so many overflows.
-const PERF_EVENT_IOC_REFRESH: libc::c_ulong = 0x2402;
 
 /// `BR_INST_RETIRED.NEAR_CALL` on Intel's big cores, from Nehalem on.
 const INTEL_NEAR_CALLS: u64 = 0x02C4;
-
-const RESERVED_DESCRIPTORS: u64 = 512;
 
 /// A fixed period that is too short would spend the budget on samples alone.
 const MIN_HARDWARE_PERIOD: u64 = 10_000;
@@ -186,59 +177,6 @@ fn start(builder: &Builder<'_>, program: RawFd) -> io::Result<Counter> {
 /// While no event on a task exists, opening one takes the kernel several milliseconds.
 pub(super) fn keep_task_events_warm() -> Result<Counter> {
     Builder::new(Software::DUMMY).build().context("the kernel refuses perf events")
-}
-
-/// The armed watches of one window. Dropping them disarms the thread.
-pub struct Breakpoints(Vec<Counter>);
-
-impl Kernel {
-    /// Each watch disarms itself when its limit is spent, so a loader that is stopped or killed
-    /// leaves nothing firing. Spent events are never armed again: some kernels then trap for ever.
-    pub fn arm(&self, tid: u32, watches: &[Watch], is_promising: bool) -> Result<Breakpoints> {
-        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        // Idle threads must leave descriptors for busy ones, and those for the rest of the loader.
-        let usable =
-            limit - (limit / 8).min(RESERVED_DESCRIPTORS) * if is_promising { 1 } else { 2 };
-        let program = self.program("on_trap")?;
-        let open = |watch: &Watch| -> io::Result<Counter> {
-            let breakpoint = match watch.role {
-                role if role.is_on_code() => Breakpoint::execute(watch.address),
-                Role::SLOT | Role::INNER_SLOT | Role::EXIT_SLOT => {
-                    Breakpoint::read_write(watch.address, 1)
-                }
-                Role::MOUNT => Breakpoint::write(watch.address, 8),
-                _ => Breakpoint::read_write(watch.address, 2),
-            };
-            let mut counter =
-                Builder::new(breakpoint).observe_pid(tid as i32).sample_period(1).build()?;
-            // Each new descriptor is the lowest that is free.
-            if counter.as_raw_fd() as u64 >= usable {
-                return Err(io::Error::from_raw_os_error(libc::EMFILE));
-            }
-            counter.set_bpf(program)?;
-            Ok(counter)
-        };
-        let counters: Vec<_> = watches.iter().map(open).collect::<io::Result<_>>()?;
-        // The first watch sees entries, and goes last, so that no exit of a call can be missed.
-        for (counter, watch) in counters.iter().zip(watches).rev() {
-            // SAFETY: the request takes its argument by value.
-            if unsafe {
-                libc::ioctl(counter.as_raw_fd(), PERF_EVENT_IOC_REFRESH, watch.limit.max(1))
-            } < 0
-            {
-                return Err(io::Error::last_os_error().into());
-            }
-        }
-        Ok(Breakpoints(counters))
-    }
-}
-
-impl Breakpoints {
-    /// How often the first watch fired. The kernel skips a program while another tracer's is
-    /// running on the CPU, so this may be more than the program saw.
-    pub fn entry_hits(&mut self) -> Option<u64> {
-        self.0.first_mut()?.read().ok()
-    }
 }
 
 #[cfg(test)]

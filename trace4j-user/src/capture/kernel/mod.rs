@@ -1,5 +1,6 @@
 //! The loader's side of the eBPF programs.
 
+mod breakpoints;
 mod btf;
 mod calibrate;
 mod events;
@@ -13,8 +14,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::{PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
+pub use breakpoints::Breakpoints;
 pub use calibrate::{ProbeCosts, TrapCosts};
-pub use events::{Breakpoints, Event};
+pub use events::Event;
 use perf_event::Counter;
 pub use tables::Tables;
 use trace4j_ebpf::tables::{SCRATCHES_PER_CPU, Settings};

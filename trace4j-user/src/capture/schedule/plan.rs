@@ -66,7 +66,7 @@ impl Aim<'_> {
     }
 
     fn slot(&self, role: Role, slot: u64) -> Watch {
-        // The call and the return, and as much again for other calls at that height.
+        // The call and the return, and as much again for what else touches the slot.
         self.watch(role, slot.wrapping_add(SLOT_WATCH_OFFSET), 4)
     }
 

@@ -1,0 +1,82 @@
+//! Arms the hardware breakpoints of a window.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit};
+use perf_event::events::Breakpoint;
+use perf_event::{Builder, Counter};
+use trace4j_ebpf::window::{Role, Watch};
+
+use super::Kernel;
+
+/// `_IO('$', 2)`: enables an event for so many overflows.
+const PERF_EVENT_IOC_REFRESH: libc::c_ulong = 0x2402;
+
+const RESERVED_DESCRIPTORS: u64 = 512;
+
+/// The armed watches of one window. Dropping them disarms the thread.
+///
+/// They form a group that the first leads. So one interrupt arms them all, and all fall silent
+/// when the first is spent.
+pub struct Breakpoints {
+    /// Closed first: without their leader they would fire again.
+    _others: Vec<Counter>,
+    leader: Counter,
+}
+
+impl Kernel {
+    /// Each watch disarms itself when its limit is spent, so a loader that is stopped or killed
+    /// leaves nothing firing. Spent events are never armed again: some kernels then trap for ever.
+    pub fn arm(&self, tid: u32, watches: &[Watch], is_promising: bool) -> Result<Breakpoints> {
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        // Idle threads must leave descriptors for busy ones, and those for the rest of the loader.
+        let usable =
+            limit - (limit / 8).min(RESERVED_DESCRIPTORS) * if is_promising { 1 } else { 2 };
+        let program = self.program("on_trap")?;
+        let ready = |mut counter: Counter| {
+            // Each new descriptor is the lowest that is free.
+            if counter.as_raw_fd() as u64 >= usable {
+                return Err(io::Error::from_raw_os_error(libc::EMFILE));
+            }
+            counter.set_bpf(program).map(|()| counter)
+        };
+        let (first, rest) = watches.split_first().context("a window has nothing to watch")?;
+        let mut leader = ready(builder(tid, first).build()?)?;
+        let join = |watch| {
+            let counter = ready(builder(tid, watch).enabled(true).build_with_group(&mut leader)?)?;
+            enable(&counter, watch).map(|()| counter)
+        };
+        let _others = rest.iter().map(join).collect::<io::Result<_>>()?;
+        enable(&leader, first)?;
+        Ok(Breakpoints { _others, leader })
+    }
+}
+
+fn builder(tid: u32, watch: &Watch) -> Builder<'static> {
+    let mut builder = Builder::new(match watch.role {
+        role if role.is_on_code() => Breakpoint::execute(watch.address),
+        Role::SLOT | Role::INNER_SLOT | Role::EXIT_SLOT => Breakpoint::read_write(watch.address, 1),
+        Role::MOUNT => Breakpoint::write(watch.address, 8),
+        _ => Breakpoint::read_write(watch.address, 2),
+    });
+    builder.observe_pid(tid as i32).sample_period(1);
+    builder
+}
+
+fn enable(counter: &Counter, watch: &Watch) -> io::Result<()> {
+    // SAFETY: the request takes its argument by value.
+    match unsafe { libc::ioctl(counter.as_raw_fd(), PERF_EVENT_IOC_REFRESH, watch.limit.max(1)) } {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+impl Breakpoints {
+    /// How often the first watch fired. The kernel skips a program while another tracer's is
+    /// running on the CPU, so this may be more than the program saw.
+    pub fn entry_hits(&mut self) -> Option<u64> {
+        self.leader.read().ok()
+    }
+}
