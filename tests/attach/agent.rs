@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::Trial;
+use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt};
 use tokio::runtime::Runtime;
 use trace4j::attach::{Event, Targets, Watcher};
 use trace4j_agent::message::Message;
@@ -19,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::All, "tracers_that_come_at_once_share_one_signal", several_tracers);
     suite.per_jdk(Jdks::Main, "two_hundred_attaches_leave_nothing", repetition);
     suite.per_jdk(Jdks::All, "events_of_a_command_come_in_order", order);
+    suite.per_jdk(Jdks::Newest, "one_that_stopped_is_loaded_again", reload);
     suite.into_trials()
 }
 
@@ -58,8 +61,7 @@ impl Events {
     }
 
     pub fn wait_for_agent(&mut self) -> Result<()> {
-        ensure!(self.messages()?[0] == Message::Hello, "the agent did not begin with Hello");
-        Ok(())
+        self.messages().map(drop)
     }
 }
 
@@ -109,7 +111,7 @@ fn reports(jdk: &Jdk) -> Result<()> {
                     saw("gc", true);
                 }
                 Message::Dropped { messages } => bail!("{messages} messages were dropped"),
-                Message::Hello | Message::CodeUnloaded { .. } => {}
+                Message::CodeUnloaded { .. } => {}
             }
         }
     }
@@ -163,6 +165,28 @@ fn repetition(jdk: &Jdk) -> Result<()> {
         format!("threads, sockets, mappings, kB of Metaspace: {before:?}, then {after:?}");
     show_figures(&figures);
     ensure!(before[..3] == after[..3] && after[3] < before[3] + 100, figures);
+    ensure_unharmed(program)
+}
+
+/// The end of the connection stands in for five seconds in which the tracer reads nothing.
+fn reload(jdk: &Jdk) -> Result<()> {
+    let program = service(jdk)?.start()?;
+    let mut events = Events::of(program.pid())?;
+    events.wait_for_agent()?;
+    for entry in fs::read_dir("/proc/self/fd")? {
+        let fd = entry?.file_name().to_string_lossy().parse()?;
+        // SAFETY: one that is closed meanwhile only makes the question fail.
+        let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
+        let peer = getsockopt(&borrowed, sockopt::PeerCredentials);
+        if peer.is_ok_and(|peer| peer.pid() as u32 == program.pid()) {
+            shutdown(fd, Shutdown::Both)?;
+        }
+    }
+    let reason = std::iter::repeat_with(|| events.messages()).find_map(Result::err);
+    ensure!(reason.as_ref().is_some_and(|it| it.to_string().contains("again")), "{reason:?}");
+    // The new agent knows nothing of what the old one said.
+    let is_stub = |message: &Message| matches!(message, Message::Stub { .. });
+    while !events.messages()?.iter().any(is_stub) {}
     ensure_unharmed(program)
 }
 

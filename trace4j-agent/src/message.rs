@@ -17,8 +17,6 @@ pub const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    /// The first message: the JVM has granted what the agent needs.
-    Hello,
     /// Precedes the first use of `id`. It is repeated only after some 100,000 other methods.
     Method {
         id: u64,
@@ -92,7 +90,7 @@ impl Message {
             Self::Stub { address, size_bytes, name } => (name.len(), *address, *size_bytes as u64),
             Self::CodeLoaded { address, size_bytes, .. } => (0, *address, *size_bytes as u64),
             Self::GcPause { start_ns, duration_ns } => (0, *start_ns, *duration_ns),
-            Self::Hello | Self::CodeUnloaded { .. } | Self::Dropped { .. } => (0, 0, 0),
+            Self::CodeUnloaded { .. } | Self::Dropped { .. } => (0, 0, 0),
         };
         start.checked_add(extent).ok_or_else(|| invalid("a range has no end"))?;
         check_length("name", text_bytes, MAX_TEXT_BYTES)

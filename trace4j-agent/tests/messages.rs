@@ -36,7 +36,6 @@ fn messages(rng: &mut Rng) -> Vec<Message> {
     let (class, descriptor, lines) = ("La/B;".into(), "()V".into(), vec![(0, 7), (300, 9)]);
     let scopes = pack(&records(rng));
     vec![
-        Message::Hello,
         Message::Method { id: 8, class, name: name.clone(), descriptor, is_native: false, lines },
         Message::CodeLoaded { time_ns, replayed: true, method: 8, address, size_bytes: 99, scopes },
         Message::CodeUnloaded { time_ns, address },

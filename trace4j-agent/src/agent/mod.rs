@@ -22,7 +22,6 @@ use self::connection::Connection;
 use self::jvmti::{Jvmti, Vm};
 use self::threads::NamePoll;
 use crate::Refusal;
-use crate::message::Message;
 
 // The unwinder is linked in, because small container images have no libgcc_s.
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
@@ -109,7 +108,6 @@ fn start(vm: Vm, socket_path: &OsStr) -> Result<(), Refusal> {
 fn serve(jvmti: Jvmti, jni: jvmti::Jni, connection: &Connection) -> Option<()> {
     connection::become_agent_thread();
     let mut names = NamePoll::new(jvmti, jni)?;
-    connection.send(&Message::Hello);
     jvmti.set_events(true).then_some(())?;
     names.announce_all(connection);
     jvmti.replay_code();

@@ -24,6 +24,10 @@ const BYTES_PER_SECOND: f64 = 2e6;
 /// How long a JVM that was asked for by pid may take to start.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 
+/// An agent that has stopped is loaded again at once. If that goes on, ever more seldom.
+const FIRST_RELOAD_PAUSE: Duration = Duration::from_secs(10);
+const MAX_RELOAD_PAUSE: Duration = Duration::from_secs(3600);
+
 /// What every follower shares. The events end when the last one lets go of it.
 pub struct Context {
     pub events: mpsc::Sender<Event>,
@@ -89,7 +93,7 @@ impl Context {
         let pid = jvm.pid;
         self.send(Event::Found(jvm.clone()));
         if self.use_agent
-            && let Err(error) = library::load(&jvm, waiter).and_then(|it| self.relay(it, waiter))
+            && let Err(error) = self.keep_agent(&jvm, waiter)
             && !waiter.ends_within(100 * STEP)
         {
             self.send(Event::NoAgent { pid, reason: format!("{error:#}") });
@@ -100,11 +104,34 @@ impl Context {
         }
     }
 
-    /// Passes on the agent's messages until the JVM exits or the tracer detaches.
-    fn relay(&self, mut socket: UnixStream, waiter: &Waiter) -> anyhow::Result<()> {
+    /// Has an agent in the JVM until that exits or the tracer detaches.
+    fn keep_agent(&self, jvm: &JvmProcess, waiter: &Waiter) -> anyhow::Result<()> {
+        let (mut allowance, mut pause) = (Allowance::new(Instant::now()), Duration::ZERO);
+        loop {
+            self.relay(library::load(jvm, waiter)?, &mut allowance, waiter)?;
+            if waiter.ends_within(Duration::ZERO) {
+                return Ok(());
+            }
+            let reason = format!(
+                "its agent stopped, as it does when trace4j is held up for 5 s; \
+                 loading it again in {} s",
+                pause.as_secs()
+            );
+            self.send(Event::NoAgent { pid: jvm.pid, reason });
+            waiter.pause(pause)?;
+            pause = (pause * 2).clamp(FIRST_RELOAD_PAUSE, MAX_RELOAD_PAUSE);
+        }
+    }
+
+    /// Passes on the agent's messages until it stops, the JVM exits or the tracer detaches.
+    fn relay(
+        &self,
+        mut socket: UnixStream,
+        allowance: &mut Allowance,
+        waiter: &Waiter,
+    ) -> anyhow::Result<()> {
         socket.set_nonblocking(true)?;
-        let (mut pending, mut allowance) = (Vec::new(), Allowance::new(Instant::now()));
-        let mut has_spoken = false;
+        let (mut pending, mut has_spoken) = (Vec::new(), false);
         loop {
             waiter.until_readable_or_end(socket.as_fd());
             if waiter.ends_within(Duration::ZERO) {
@@ -123,7 +150,7 @@ impl Context {
                 // An exiting JVM closes the socket some time before it is gone.
                 Ok(0) if waiter.ends_within(Duration::from_secs(2)) => return Ok(()),
                 Ok(0) if !has_spoken => bail!("it did not let the agent's thread attach"),
-                Ok(0) => bail!("its agent has stopped, as it does when trace4j is held up for 5 s"),
+                Ok(0) => return Ok(()),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => bail!(error),
                 _ => waiter.ends_within(allowance.spend(new_bytes, Instant::now())),
             };

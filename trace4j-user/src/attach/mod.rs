@@ -39,7 +39,7 @@ pub enum Targets {
     Command(Vec<OsString>),
 }
 
-/// For each JVM: `Skipped`, or else `Found`, any number of `Agent`, at most one `NoAgent`, `Gone`.
+/// For each JVM: `Skipped`, or else `Found`, any number of `Agent` and `NoAgent`, `Gone`.
 pub enum Event {
     Found(Arc<JvmProcess>),
     Agent {
