@@ -32,9 +32,9 @@ pub fn recording(host: &str, age_seconds: u64) -> Synthetic {
     })
 }
 
-fn use_service(made: &mut Synthetic, service: &str) {
-    made.jvm =
-        made.writer.jvm(Jvm { pid: 7, attached_ns: 1, service: service.into(), ..Jvm::default() });
+fn use_service(made: &mut Synthetic, service: &str, user: &str) {
+    let (service, user) = (service.into(), user.into());
+    made.jvm = made.writer.jvm(Jvm { pid: 7, attached_ns: 1, service, user, ..Jvm::default() });
     made.use_thread("worker");
 }
 
@@ -53,7 +53,7 @@ pub fn fleet() -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
     for host in 0..HOSTS {
         let mut made = recording(&format!("web-{host}"), 600);
-        use_service(&mut made, "shop");
+        use_service(&mut made, "shop", "www-data");
         let path = format!("shop.Main.run:3;{CHECKOUT}");
         let pace = if host == SLOW_HOST { 3000 } else { 1000 + host };
         weighted_calls(&mut made, &path, START_NS, &[pace * US; 1000], 10);
@@ -81,8 +81,8 @@ pub fn fleet() -> Result<TempDir> {
         made.save(&folder.path().join(format!("{host}.t4j")));
     }
     let mut made = recording("odd", 600);
-    use_service(&mut made, ODD_SERVICE);
-    made.calls(ODD_METHOD, START_NS, &[MS; 3]);
+    use_service(&mut made, ODD_SERVICE, "guest");
+    made.calls(&format!("shop.Main.run:3;{ODD_METHOD}"), START_NS, &[MS; 3]);
     made.save(&folder.path().join("odd.t4j"));
     Ok(folder)
 }
@@ -119,7 +119,19 @@ pub fn check_reports(server: &Server) -> Result<()> {
     check_groups(server)?;
     check_outliers(server)?;
     check_rows(server)?;
+    check_users(server)?;
     check_text_stays_text(server)
+}
+
+fn check_users(server: &Server) -> Result<()> {
+    let report = server.report(&["--by", "user", "--jvm-user", "guest"])?;
+    let [guest] = list(&report, "groups")? else { anyhow::bail!("not one user: {report}") };
+    ensure!(guest["user"] == "guest" && guest["timed"] == 3, "{guest}");
+    // Both have this path, and neither's row replaces the other's.
+    let users =
+        "SELECT uniqExact(user) FROM trace4j.stacks FINAL WHERE methods = ['shop.Main.run']";
+    ensure!(server.number(users)? == 2.0);
+    Ok(())
 }
 
 fn check_groups(server: &Server) -> Result<()> {
@@ -183,10 +195,10 @@ fn check_rows(server: &Server) -> Result<()> {
     // The query for a flame graph in docs/fleet.md.
     let answer = server.sql(
         "SELECT arrayStringConcat(methods, ';') AS path, sum(hits) AS samples
-         FROM (SELECT stack, count() AS hits FROM trace4j.samples FINAL
-               WHERE service = 'shop' AND time > now() - 3600 GROUP BY stack) AS s
-         ANY LEFT JOIN (SELECT stack, methods FROM trace4j.stacks WHERE time > now() - 90000) AS p
-         USING stack GROUP BY path ORDER BY samples DESC",
+         FROM (SELECT user, stack, count() AS hits FROM trace4j.samples FINAL
+               WHERE service = 'shop' AND time > now() - 3600 GROUP BY user, stack) AS s
+         ANY LEFT JOIN (SELECT user, stack, methods FROM trace4j.stacks WHERE time > now() - 90000) AS p
+         USING (user, stack) GROUP BY path ORDER BY samples DESC",
     )?;
     let callers = format!("shop.Main.run;{CHECKOUT}");
     let truth = format!("{callers};memcpy\t1800\n{callers};{CHECKOUT};shop.Tax.of\t600");

@@ -25,8 +25,16 @@ const MEMORY: f64 = 0.8;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
+    /// A JVM chooses its service and method names, but cannot pose as another user.
+    pub user: String,
     pub service: String,
     pub method: String,
+}
+
+impl Series {
+    pub fn labels(&self) -> [(&str, &str); 3] {
+        [("user", &self.user), ("service", &self.service), ("method", &self.method)]
+    }
 }
 
 #[derive(Clone, Default)]
@@ -105,19 +113,19 @@ fn fits(patterns: &[WildMatch], series: &Series) -> bool {
 }
 
 fn histograms_of(trace: &Trace) -> Result<Vec<(Series, Histogram)>> {
-    let mut all = FxHashMap::<(&str, &str), Histogram>::default();
+    let mut all = FxHashMap::<[&str; 3], Histogram>::default();
     trace.for_each_call(|call| {
         if call.invocation.exit != Exit::Unfinished {
-            let (service, method) = (trace.jvm(call.jvm), trace.method(call.invocation.method));
-            let histogram = all.entry((&service.service, &method.name)).or_default();
+            let (jvm, method) = (trace.jvm(call.jvm), trace.method(call.invocation.method));
+            let histogram = all.entry([&jvm.user, &jvm.service, &method.name]).or_default();
             let wall_ns = call.invocation.wall_ns;
             histogram.calls[BOUNDS_NS.partition_point(|bound| *bound < wall_ns)] += call.weight;
             histogram.sum_ns += call.weight * wall_ns as f64;
             histogram.timed += 1;
         }
     })?;
-    let name = |((service, method), histogram): ((&str, &str), _)| {
-        (Series { service: service.into(), method: method.into() }, histogram)
+    let name = |([user, service, method], histogram): ([&str; 3], _)| {
+        (Series { user: user.into(), service: service.into(), method: method.into() }, histogram)
     };
     Ok(all.into_iter().map(name).collect())
 }
@@ -126,6 +134,7 @@ fn histograms_of(trace: &Trace) -> Result<Vec<(Series, Histogram)>> {
 mod tests {
     use super::*;
     use crate::analysis::synthetic::{MS, START_NS, Synthetic};
+    use crate::recording::Jvm;
 
     /// Adds a recording with one call of each method, and returns the methods with a histogram.
     fn add(latencies: &mut Latencies, calls_ms: &[(&str, u64)]) -> Vec<String> {
@@ -146,6 +155,21 @@ mod tests {
         assert_eq!(latencies.left_out, 2);
         add(&mut latencies, &[("a", 30), ("c", 25)]);
         assert_eq!(add(&mut latencies, &[("a", 30), ("c", 25)]), ["a", "c"]);
+    }
+
+    #[test]
+    fn a_jvm_that_claims_the_service_of_another_user_stays_apart() {
+        let mut made = Synthetic::new();
+        for (pid, user) in [(7, "shop"), (8, "guest")] {
+            let jvm = Jvm { pid, user: user.into(), service: "shop".into(), ..Jvm::default() };
+            made.jvm = made.writer.jvm(jvm);
+            made.use_thread("main");
+            made.calls("Cart.checkout", START_NS, &vec![MS; pid as usize]);
+        }
+        let (opened, mut latencies) = (made.open(), Latencies::new(&[], &[], 2));
+        latencies.add(&Trace::open(&[opened.file.path()]).unwrap()).unwrap();
+        let timed = latencies.histograms.iter().map(|(series, it)| (&*series.user, it.timed));
+        assert_eq!(timed.collect::<Vec<_>>(), [("guest", 8), ("shop", 7)]);
     }
 
     #[test]

@@ -134,14 +134,14 @@ impl Digest {
         let name = "trace4j_method_duration_seconds";
         page.family(name, "histogram", "Durations of all calls, estimated from the timed ones.");
         for (series, histogram) in &self.latencies.histograms {
-            let labels = [("service", series.service.as_str()), ("method", &series.method)];
+            let labels = series.labels();
             let bounds = BOUNDS_NS.iter().map(|ns| (*ns as f64 / 1e9).to_string());
             let mut calls = 0.0;
             for (bound, more) in bounds.chain(["+Inf".into()]).zip(histogram.calls) {
                 calls += more;
                 page.line(
                     &format!("{name}_bucket"),
-                    &[labels[0], labels[1], ("le", &bound)],
+                    &[&labels[..], &[("le", &bound)]].concat(),
                     calls,
                 );
             }
@@ -151,8 +151,7 @@ impl Digest {
         let name = "trace4j_method_timed_total";
         page.family(name, "counter", "The timed calls behind each histogram.");
         for (series, histogram) in &self.latencies.histograms {
-            let labels = [("service", series.service.as_str()), ("method", &series.method)];
-            page.line(name, &labels, histogram.timed);
+            page.line(name, &series.labels(), histogram.timed);
         }
         let help = "Timed calls of methods for which no histogram was left.";
         page.single("trace4j_left_out_invocations_total", help, self.latencies.left_out);

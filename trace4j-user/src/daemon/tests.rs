@@ -130,7 +130,7 @@ fn histograms_count_calls_by_their_weight_and_keep_names_as_text() {
         rest.unwrap_or_else(|| panic!("no {start} in {page}")).trim().parse().unwrap()
     };
     let name = "trace4j_method_duration_seconds";
-    let labels = r#"service="",method="A\"}\\n\\""#;
+    let labels = r#"user="",service="",method="A\"}\\n\\""#;
     for (bound, calls) in [("0.0005", 0.0), ("0.001", 20.0), ("+Inf", 30.0)] {
         assert_eq!(value(&format!("{name}_bucket{{{labels},le=\"{bound}\"}}")).round(), calls);
     }

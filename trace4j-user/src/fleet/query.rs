@@ -21,6 +21,7 @@ const PERCENTILES: &str = "quantilesExactWeightedArray(0.5, 0.99)\
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Dimension {
     Service,
+    User,
     Host,
     Method,
     Time,
@@ -50,6 +51,7 @@ pub struct Query {
     pub until: Option<u32>,
     pub step_seconds: u32,
     pub services: Vec<String>,
+    pub users: Vec<String>,
     pub hosts: Vec<String>,
     pub methods: Vec<String>,
     pub rank: Rank,
@@ -72,11 +74,12 @@ impl Query {
     fn source(&self, table: &str) -> String {
         let until = self.until.map(|until| format!(" AND time < toDateTime({until})"));
         format!(
-            "FROM {}.{table} FINAL\nWHERE time >= toDateTime({}){} AND {}",
+            "FROM {}.{table} FINAL\nWHERE time >= toDateTime({}){} AND {} AND {}",
             self.database.identifier(),
             self.since,
             until.unwrap_or_default(),
             fits_any("service", &self.services),
+            fits_any("user", &self.users),
         )
     }
 
@@ -94,6 +97,7 @@ impl Query {
     pub(super) fn groups_sql(&self) -> String {
         let keys = self.by.iter().map(|dimension| match dimension {
             Dimension::Service => "service",
+            Dimension::User => "user",
             Dimension::Host => "host",
             Dimension::Method => "method, descriptor",
             Dimension::Time => "period",

@@ -30,6 +30,7 @@ pub(super) struct Table {
 const FROM_JVM: &[Column] = &[
     ("time", TIME),
     ("host", LABEL),
+    ("user", LABEL),
     ("service", LABEL),
     ("container", LABEL),
     ("jdk", LABEL),
@@ -82,9 +83,10 @@ pub(super) const SAMPLES: Table = Table {
 
 pub(super) const STACKS: Table = Table {
     name: "stacks",
-    origin: &[("time", TIME), ("host", LABEL)],
+    origin: &[("time", TIME), ("host", LABEL), ("user", LABEL)],
     own: &[("stack", "UInt64"), ("methods", "Array(String)"), ("lines", "Array(UInt32)")],
-    key: "time, stack",
+    // With the user, so that a path made to collide with another's cannot take its place.
+    key: "time, user, stack",
     is_detail: true,
 };
 
@@ -116,7 +118,6 @@ pub(super) const JVMS: Table = Table {
     origin: FROM_JVM,
     own: &[
         ("main_class", LABEL),
-        ("user", LABEL),
         ("traced_ns", "UInt64"),
         ("overhead_ns", "UInt64"),
         ("overhead_basis_ns", "UInt64"),

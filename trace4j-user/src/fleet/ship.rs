@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ring::digest::{SHA256, digest};
 use rustc_hash::FxHashSet;
 
 use super::client::Client;
@@ -23,10 +24,12 @@ const DAY_SECONDS: u32 = 86_400;
 const MAX_KNOWN_STACKS: usize = 200_000;
 const STACK_MEMORY: Duration = Duration::from_secs(3600);
 
+/// The day, and the hashes of the user and of the path.
+type StackKey = (u32, u64, u64);
+
 pub struct Shipper {
     client: Client,
-    /// By day and hash.
-    known_stacks: FxHashSet<(u32, u64)>,
+    known_stacks: FxHashSet<StackKey>,
     known_since: Instant,
 }
 
@@ -56,7 +59,7 @@ impl Shipper {
             + shipment.methods()?;
         let room = MAX_KNOWN_STACKS - self.known_stacks.len();
         let used = shipment.used_stacks.iter().take(room);
-        self.known_stacks.extend(used.map(|(day, id)| (*day, shipment.stack_hashes[id.index()])));
+        self.known_stacks.extend(used.map(|used| shipment.key_of(*used)));
         Ok(bytes)
     }
 }
@@ -68,7 +71,7 @@ struct Shipment<'a> {
     /// By JVM: the columns that say where a row is from.
     origins: Vec<Encoded>,
     stack_hashes: Vec<u64>,
-    used_stacks: FxHashSet<(u32, StackId)>,
+    used_stacks: FxHashSet<(u32, &'a str, StackId)>,
     summaries: Summaries,
 }
 
@@ -77,9 +80,9 @@ impl<'a> Shipment<'a> {
         let header = &trace.headers[0];
         let recording = hash(&[&header.run, &header.start_ns, &header.start_unix_ns]);
         let origins = trace.jvms.iter().zip(0u32..).map(|(jvm, index)| {
-            let labels = [&header.host, &jvm.service, &jvm.container, &jvm.jdk];
-            let [host, service, container, jdk] = labels.map(String::as_str);
-            Encoded::new(&[&host, &service, &container, &jdk, &jvm.pid, &recording, &index])
+            let labels = [&header.host, &jvm.user, &jvm.service, &jvm.container, &jvm.jdk];
+            let [host, user, service, container, jdk] = labels.map(String::as_str);
+            Encoded::new(&[&host, &user, &service, &container, &jdk, &jvm.pid, &recording, &index])
         });
         Self {
             client,
@@ -100,11 +103,15 @@ impl<'a> Shipment<'a> {
         (self.unix_ns(time_ns) / 1_000_000_000) as u32
     }
 
-    fn use_stack(&mut self, time: u32, stack: StackId) -> u64 {
+    fn use_stack(&mut self, time: u32, jvm: JvmId, stack: StackId) -> u64 {
         if stack != StackId::EMPTY {
-            self.used_stacks.insert((time - time % DAY_SECONDS, stack));
+            self.used_stacks.insert((time - time % DAY_SECONDS, &self.trace.jvm(jvm).user, stack));
         }
         self.stack_hashes[stack.index()]
+    }
+
+    fn key_of(&self, (day, user, stack): (u32, &str, StackId)) -> StackKey {
+        (day, hash(&[&user]), self.stack_hashes[stack.index()])
     }
 
     fn invocations(&mut self) -> Result<u64> {
@@ -132,7 +139,7 @@ impl<'a> Shipment<'a> {
         let invocation = call.invocation;
         let time = self.unix_seconds(invocation.end_ns);
         self.summaries.add_call(time - time % MINUTE_SECONDS, call);
-        let stack = self.use_stack(time, invocation.stack);
+        let stack = self.use_stack(time, call.jvm, invocation.stack);
         let thread = self.trace.thread(invocation.thread);
         let method = self.trace.method(invocation.method);
         let exit = match invocation.exit {
@@ -173,7 +180,7 @@ impl<'a> Shipment<'a> {
             let thread = trace.thread(sample.thread);
             let minute = time - time % MINUTE_SECONDS;
             self.summaries.add_sample(minute, thread.jvm, sample.stack, period_ns);
-            let stack = self.use_stack(time, sample.stack);
+            let stack = self.use_stack(time, thread.jvm, sample.stack);
             insert.row(&[
                 &time,
                 &self.origins[thread.jvm.index()],
@@ -188,15 +195,15 @@ impl<'a> Shipment<'a> {
         insert.finish()
     }
 
-    fn stacks(&self, known: &FxHashSet<(u32, u64)>) -> Result<u64> {
+    fn stacks(&self, known: &FxHashSet<StackKey>) -> Result<u64> {
         let mut insert = Insert::new(self.client, &STACKS);
         let host = self.trace.headers[0].host.as_str();
         let mut stacks: Vec<_> = self.used_stacks.iter().copied().collect();
         // Paths with close ids share most of their frames, and so compress well.
         stacks.sort_unstable();
-        for (day, stack) in stacks {
+        for used @ (day, user, stack) in stacks {
             let hash = self.stack_hashes[stack.index()];
-            if !known.contains(&(day, hash)) {
+            if !known.contains(&self.key_of(used)) {
                 let mut bytes = 0;
                 let (mut methods, mut lines): (Vec<_>, Vec<_>) =
                     (self.trace.frames_leaf_first(stack))
@@ -212,7 +219,7 @@ impl<'a> Shipment<'a> {
                 }
                 methods.reverse();
                 lines.reverse();
-                insert.row(&[&day, &host, &hash, &methods.as_slice(), &lines.as_slice()])?;
+                insert.row(&[&day, &host, &user, &hash, &methods.as_slice(), &lines.as_slice()])?;
             }
         }
         insert.finish()
@@ -238,7 +245,6 @@ impl<'a> Shipment<'a> {
                 &self.unix_seconds(self.trace.start_ns),
                 &self.origins[id.index()],
                 &jvm.main_class.as_str(),
-                &jvm.user.as_str(),
                 &traced_ns,
                 &spent_ns,
                 &basis_ns,
@@ -293,8 +299,9 @@ fn stack_hashes(trace: &Trace) -> Vec<u64> {
     hashes
 }
 
+/// Cryptographic, because a JVM chooses the names.
 fn hash(values: &[&dyn Value]) -> u64 {
     let mut bytes = Vec::with_capacity(256);
     values.iter().for_each(|value| value.encode(&mut bytes));
-    cityhash_rs::cityhash_102_128(&bytes) as u64
+    bytemuck::pod_read_unaligned(&digest(&SHA256, &bytes).as_ref()[..size_of::<u64>()])
 }

@@ -29,9 +29,12 @@ pub struct Report {
     /// The length of a period of --by time, in whole minutes
     #[arg(long, value_name = "DURATION", value_parser = parse_step, default_value = "10m")]
     step: u32,
-    /// Only this service (each of these three is repeatable, and takes * wildcards)
+    /// Only this service (each of these four is repeatable, and takes * wildcards)
     #[arg(long, value_name = "NAME")]
     service: Vec<String>,
+    /// Only the JVMs of this user, which unlike its service a JVM cannot choose
+    #[arg(long, value_name = "NAME")]
+    jvm_user: Vec<String>,
     /// Only this host
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
@@ -74,6 +77,7 @@ impl Report {
             until: self.until.map(|until| until.next_multiple_of(MINUTE_SECONDS)),
             step_seconds: self.step,
             services: self.service,
+            users: self.jvm_user,
             hosts: self.host,
             methods: self.method,
             rank: self.sort,
@@ -125,9 +129,10 @@ type Column<'a> = (&'a str, &'a dyn Fn(&Group) -> Option<String>);
 fn groups(report: &fleet::Report, query: &Query, page: &Page) -> Table {
     let if_any = |count: u64| (count > 0).then(|| text::count(count as f64));
     let counts_hosts = !query.by.contains(&Dimension::Host);
-    let columns: [Column<'_>; 17] = [
+    let columns: [Column<'_>; 18] = [
         ("time", &|group| group.keys.time.clone()),
         ("service", &|group| group.keys.service.clone()),
+        ("user", &|group| group.keys.user.clone()),
         ("host", &|group| group.keys.host.clone()),
         ("container", &|group| group.keys.container.clone()),
         ("jdk", &|group| group.keys.jdk.clone()),
