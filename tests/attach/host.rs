@@ -1,22 +1,26 @@
 //! Every JVM of a host at once. The host is a pid namespace with only the test's own JVMs in it.
 
 use std::fs;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::Current;
 use serde_json::{Value, json};
+use trace4j::hotspot::Memory;
 
+use super::fuse::FuseFile;
 use super::{
     PrivateTmp, Tracer, as_user, ensure_unharmed, ensure_within_budget, has_agent_thread,
     named_pids, service, start,
 };
 use crate::support::{
-    Jdk, Jdks, PidNamespace, Running, Suite, ensure_statistic, run, trace4j_path, wait_until,
+    Jdk, Jdks, PidNamespace, Running, Suite, ensure_statistic, require_program, run, trace4j_path,
+    wait_until,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -26,6 +30,7 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Newest, "twenty_busy_jvms", twenty_busy);
     suite.per_jdk(Jdks::Newest, "two_thousand_threads", many_threads);
     suite.per_jdk(Jdks::Newest, "a_stopped_jvm_holds_up_no_other", stopped);
+    suite.per_jdk(Jdks::Newest, "a_stalled_file_system_holds_up_no_other", stalled);
     suite.into_trials()
 }
 
@@ -163,4 +168,32 @@ fn stopped(jdk: &Jdk) -> Result<()> {
     sleeper.signal_group(Signal::SIGCONT)?;
     sleep(Duration::from_millis(100));
     [sleeper, other].into_iter().try_for_each(ensure_unharmed)
+}
+
+fn stalled(jdk: &Jdk) -> Result<()> {
+    const FILLER_BYTES: u64 = 1 << 20;
+    let host = Host::new(jdk)?;
+    let library = host.tmp.0.path().join("stalled.so");
+    let mut cc = Command::new(require_program("cc", "build-essential")?);
+    let mut cc = Running::start(cc.args(["-shared", "-xc", "-", "-o"]).arg(&library))?;
+    cc.send(&format!("const char filler[] = {{ [0 ... {FILLER_BYTES}] = 7 }};"))?;
+    cc.finish()?.success()?;
+    let file = FuseFile::over(&library, &host.namespace)?;
+    let mut programs = [host.start("env LD_PRELOAD=/tmp/stalled.so", "")?, host.start("", "")?];
+    let pid = programs[0].child_pid()?;
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+    let start = maps.lines().find(|line| line.ends_with("stalled.so")).context("not mapped")?;
+    let start = u64::from_str_radix(start.split('-').next().unwrap_or_default(), 16)?;
+    let (memory, untouched) = (Memory::open(pid)?.impatient(pid)?, start + FILLER_BYTES / 2);
+
+    let stall = file.stall();
+    let mut tracer = host.record_all(&[])?;
+    ensure!(memory.read::<u8>(untouched).is_none(), "the page did not come from the file");
+    ensure!(memory.read(start) == Some(*b"\x7fELF"), "a page that is in memory cannot be read");
+    // Java frames need no library, so the stalled JVM has its names too.
+    tracer.wait_for_names(2)?;
+    drop(stall);
+    wait_until("the page", || Ok(memory.read(untouched) == Some(7u8)))?;
+    tracer.stop()?;
+    programs.into_iter().try_for_each(ensure_unharmed)
 }

@@ -1,6 +1,7 @@
 //! Finding JVMs and attaching to them, whatever they and the tracer are going through.
 
 mod agent;
+mod fuse;
 mod guards;
 mod host;
 mod isolation;

@@ -12,5 +12,6 @@ pub mod fleet;
 pub mod hotspot;
 pub mod naming;
 pub mod recording;
+mod stall;
 pub mod text;
 pub mod view;

@@ -230,7 +230,7 @@ impl<'a> Session<'a> {
                 self.starting.push(starting);
                 continue;
             }
-            let jvm = process.memory.try_clone().map_err(anyhow::Error::from);
+            let jvm = process.memory.impatient(process.pid).map_err(anyhow::Error::from);
             let started = match jvm.and_then(|memory| Ok(Hotspot::new(memory, &process.vmstructs)?))
             {
                 Ok(jvm) => Traced::start(

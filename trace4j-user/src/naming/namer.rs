@@ -162,7 +162,11 @@ impl Namer {
         let plain = |location| Position { locations: Rc::new([location]), code: None };
         let position = match frame.kind {
             kernel::FrameKind::LIBRARY => {
-                plain(paths.location(native.name(self.pid, frame.target), FrameKind::Library))
+                let Some(name) = native.name(self.pid, frame.target) else {
+                    // Not remembered: the library may yet be read.
+                    return Some(plain(paths.location("[library not read]", FrameKind::Library)));
+                };
+                plain(paths.location(name, FrameKind::Library))
             }
             kernel::FrameKind::STUB => {
                 let name = self.agent.stub_name(frame.target).map(String::from);

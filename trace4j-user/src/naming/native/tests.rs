@@ -52,6 +52,18 @@ impl Drop for Running {
     }
 }
 
+/// A busy machine can outlast the patience.
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(began.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 #[test]
 fn functions_are_named_even_after_the_process_and_its_file_are_gone() {
     let folder = tempfile::tempdir().unwrap();
@@ -61,12 +73,12 @@ fn functions_are_named_even_after_the_process_and_its_file_are_gone() {
         let (pid, addresses) =
             (running.child.id(), [running.hidden + 1, running.malloc, running.vdso_time]);
         let mut symbols = NativeSymbols::default();
-        assert_eq!(symbols.name(pid, 0x1000), "[unknown]");
+        assert_eq!(eventually(|| symbols.name(pid, 0x1000)), "[unknown]");
         drop(running);
         fs::remove_file(program).unwrap();
-        symbols.processes.get_mut(&pid).unwrap().read_at = None;
+        lock(&symbols.processes[&pid].0).read_at = None;
         assert_eq!(
-            addresses.map(|address| symbols.name(pid, address)),
+            addresses.map(|address| eventually(|| symbols.name(pid, address))),
             ["hidden", "malloc", "time"]
         );
     }
@@ -77,7 +89,8 @@ fn code_without_a_symbol_is_named_after_its_file() {
     let folder = tempfile::tempdir().unwrap();
     // `_start` stays exported, and lies before `hidden`.
     let running = Running::start(&compile(folder.path(), "stripped one", &["-s", "-rdynamic"]));
-    assert_eq!(NativeSymbols::default().name(running.child.id(), running.hidden), "[stripped one]");
+    let mut symbols = NativeSymbols::default();
+    assert_eq!(eventually(|| symbols.name(running.child.id(), running.hidden)), "[stripped one]");
 }
 
 #[test]
@@ -87,15 +100,16 @@ fn processes_share_a_library_until_the_last_is_forgotten() {
     let both = [Running::start(&program), Running::start(&program)];
     let mut symbols = NativeSymbols::default();
     let [first, second] = both.each_ref().map(|running| {
-        assert_eq!(symbols.name(running.child.id(), running.hidden), "hidden");
-        let region = symbols.processes[&running.child.id()].region_at(running.hidden).unwrap();
+        assert_eq!(eventually(|| symbols.name(running.child.id(), running.hidden)), "hidden");
+        let process = lock(&symbols.processes[&running.child.id()].0);
+        let region = process.region_at(running.hidden).unwrap();
         Arc::downgrade(region.library.as_ref().unwrap())
     });
     assert!(first.ptr_eq(&second));
     symbols.forget(both[0].child.id());
-    assert_eq!(first.strong_count(), 1);
+    eventually(|| (first.strong_count() == 1).then_some(()));
     symbols.forget(both[1].child.id());
-    assert_eq!(first.strong_count(), 0);
+    eventually(|| (first.strong_count() == 0).then_some(()));
 }
 
 fn offset_of(tables: &Tables, file: &File, name: &str) -> Option<u64> {
