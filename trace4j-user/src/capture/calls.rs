@@ -28,6 +28,9 @@ const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
 
 const PATHS_PER_GENERATION: usize = 8_192;
 
+/// A call that lasts longer may lose its path, which is counted.
+const MIN_GENERATION_NS: u64 = 60_000_000_000;
+
 /// Where the value of one of `--counters` comes from.
 #[derive(Clone, Copy)]
 pub enum CounterSource {
@@ -111,14 +114,26 @@ impl NamedCall {
 pub struct SentPaths {
     young: FxHashMap<u64, Path>,
     old: FxHashMap<u64, Path>,
+    /// A count of collections and a time that all old paths precede.
+    old_before: Option<(u32, u64)>,
 }
 
 impl SentPaths {
     pub fn insert(&mut self, id: u64, path: Path) {
         if self.young.len() >= PATHS_PER_GENERATION {
             self.old = std::mem::take(&mut self.young);
+            self.old_before = None;
         }
         self.young.insert(id, path);
+    }
+
+    /// The kernel infers no path from before the last collection.
+    pub fn forget_unused(&mut self, collections: u32, now_ns: u64) {
+        let (old_collections, old_ns) = *self.old_before.get_or_insert((collections, now_ns));
+        if collections != old_collections && now_ns > old_ns + MIN_GENERATION_NS {
+            self.old = std::mem::take(&mut self.young);
+            self.old_before = Some((collections, now_ns));
+        }
     }
 
     pub fn get(&mut self, id: u64) -> Option<Path> {

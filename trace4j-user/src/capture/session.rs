@@ -347,6 +347,9 @@ impl<'a> Session<'a> {
             Err(error) => Err(error),
         };
         self.output.closed(written)?;
+        let file = self.shared.sink.file;
+        self.traced.values_mut().for_each(|traced| traced.forget_unused(file, now_ns()));
+        self.shared.paths.forget_unused(file);
         let header = host::header_of_next_file(&self.shared.header)?;
         self.shared.sink.next_file(begin_file(self.output, None, &header)?);
         Ok(Next::Continue)

@@ -11,7 +11,7 @@ use trace4j_agent::message::PackedScopes;
 use trace4j_ebpf::records::{Frame, FrameKind};
 
 use super::{CodeSource, JavaMethod, Paths, Scopes};
-use crate::hotspot::{MethodInfo, Nmethod};
+use crate::hotspot::{Memory, MethodInfo, Nmethod};
 use crate::recording::Tier;
 
 /// Past these the oldest code is forgotten, and is named from the JVM's memory alone.
@@ -34,6 +34,7 @@ pub(super) struct AgentCode {
     /// Packed, since few of them are ever needed.
     methods: FxHashMap<u64, Box<[u8]>>,
     method_bytes: usize,
+    methods_after_sweep: usize,
     codes: BTreeMap<u32, Loaded>,
     code_bytes: usize,
     compile_ids: FxHashMap<u64, u32>,
@@ -51,6 +52,17 @@ impl AgentCode {
             self.method_bytes = packed.len();
         }
         self.methods.insert(id, packed.into());
+    }
+
+    /// The agent announces a method only once, so only those of unloaded classes can go. An id is
+    /// the address of a pointer that HotSpot then clears.
+    pub fn forget_unloaded(&mut self, memory: &Memory) {
+        // Each takes a read, so it waits until a quarter are new.
+        if self.methods.len().abs_diff(self.methods_after_sweep) > self.methods_after_sweep / 4 {
+            self.methods.retain(|id, _| memory.read(*id) != Some(0u64));
+            self.method_bytes = self.methods.values().map(|it| it.len() + ENTRY_BYTES / 4).sum();
+            self.methods_after_sweep = self.methods.len();
+        }
     }
 
     pub fn method(&self, id: u64, paths: &mut Paths) -> Option<Rc<JavaMethod>> {

@@ -152,6 +152,15 @@ impl LiveCode {
         Some(code)
     }
 
+    /// Keeps what `file` names, and what is in use.
+    pub fn forget_unused(&mut self, file: u32) {
+        let is_named = |method: &JavaMethod| method.symbol.written.get(file).is_some();
+        self.codes.retain(|_, code| is_named(&code.method) || Rc::strong_count(code) > 1);
+        let before = self.methods.len().max(1);
+        self.methods.retain(|_, it| is_named(&it.method) || Rc::strong_count(&it.method) > 1);
+        self.method_bytes = self.method_bytes * self.methods.len() / before;
+    }
+
     /// Names a chain of scopes; an empty one stands for the compiled method alone.
     pub fn name_scopes(
         &mut self,

@@ -71,6 +71,14 @@ impl Namer {
         std::mem::take(&mut self.live.saw_unloading)
     }
 
+    /// For the end of a file: classes come and go, and a daemon would fill every cache with them.
+    pub fn forget_unused(&mut self, file: u32) {
+        let is_named = |at: &Location| at.symbol.written.get(file).is_some();
+        self.positions.retain(|_, position| position.locations.iter().all(is_named));
+        self.live.forget_unused(file);
+        self.agent.forget_unloaded(&self.live.jvm.memory);
+    }
+
     pub fn method(&mut self, address: u64, paths: &mut Paths) -> Option<Rc<JavaMethod>> {
         self.live.method(address, Seen::Now, paths)
     }

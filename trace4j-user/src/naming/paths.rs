@@ -81,6 +81,12 @@ impl Paths {
         Location { symbol: self.symbol(name.into(), String::new()), line: 0, kind }
     }
 
+    /// Keeps the paths that `file` has, and the names that anything still refers to.
+    pub fn forget_unused(&mut self, file: u32) {
+        self.nodes.retain(|_, node| node.written.get(file).is_some());
+        self.symbols.retain(|_, symbol| Rc::strong_count(symbol) > 1);
+    }
+
     pub fn child(&mut self, parent: Path, location: &Location) -> Path {
         if self.nodes.len() >= MAX_NODES {
             self.nodes.clear();

@@ -208,6 +208,13 @@ impl Traced {
         (overhead, losses.values().sum())
     }
 
+    pub fn forget_unused(&mut self, file: u32, now_ns: u64) {
+        if let Some(collections) = self.jvm.collections() {
+            self.sent_paths.forget_unused(collections, now_ns);
+        }
+        self.namer.forget_unused(file);
+    }
+
     /// Ends sampling and disarms every window. The ring has to be read before [`Traced::finish`].
     pub fn stop(&mut self, shared: &mut Shared, now_ns: u64) {
         shared.kernel.unfollow(self.label.jvm.pid);
