@@ -1,23 +1,24 @@
 import java.io.InputStream;
 import java.nio.charset.StandardCharsets;
+import java.util.concurrent.TimeUnit;
 import java.util.function.LongUnaryOperator;
 
 /**
  * Loads, heats and discards classes and threads, and checks every result. It prints one line.
  *
- * <p>Arguments: how many seconds to run, and the percentage of them in which to be busy.
+ * <p>Arguments: how many seconds to run, and how many classes to load in each.
  */
 public final class Soak {
   private static final String TEMPLATE = "Soak$Load0000000";
-  private static final int CALLS_PER_CLASS = 600;
+  private static final int CALLS_PER_CLASS = 300;
   private static final int CLASSES_PER_COLLECTION = 100;
-  private static final int STEPS = 10_000;
+  private static final int STEPS = 1_000;
 
   private Soak() {}
 
   public static void main(String[] args) throws Exception {
     long deadline = System.nanoTime() + 1_000_000_000 * Long.parseLong(args[0]);
-    long busyPercent = Long.parseLong(args[1]);
+    long periodNanos = 1_000_000_000 / Long.parseLong(args[1]);
     String template;
     try (InputStream file = Soak.class.getResourceAsStream(TEMPLATE + ".class")) {
       template = new String(file.readAllBytes(), StandardCharsets.ISO_8859_1);
@@ -38,7 +39,7 @@ public final class Soak {
       if (classes % CLASSES_PER_COLLECTION == 0) {
         System.gc();
       }
-      Thread.sleep((System.nanoTime() - start) * (100 - busyPercent) / busyPercent / 1_000_000);
+      TimeUnit.NANOSECONDS.sleep(start + periodNanos - System.nanoTime());
     }
     System.out.println("classes " + classes);
   }

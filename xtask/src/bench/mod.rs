@@ -4,7 +4,7 @@
 
 mod footprint;
 mod jvm;
-mod process;
+pub mod process;
 mod recording;
 mod slowdown;
 mod startup;

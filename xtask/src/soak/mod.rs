@@ -3,38 +3,46 @@
 //! It runs as the first process of a pid namespace. So the daemon sees no other JVM, and nothing
 //! outlives the run.
 
+mod idle;
+
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command};
+use std::process::{self, Command};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::bench::process::Process;
 use crate::jdk::{self, Jdk};
 use crate::{cargo, host};
 
 /// In each, one JVM starts and the daemon is measured.
-const TICK: Duration = Duration::from_secs(5);
-const LIFETIMES_SECONDS: [u64; 5] = [1, 12, 3, 25, 6];
+const TICK: Duration = Duration::from_secs(2);
+const TICKS_PER_LINE: usize = 30;
+const LIFETIMES_SECONDS: [u64; 5] = [1, 2, 1, 12, 3];
 
 /// By how much the last quarter of the run may exceed the second.
 const ALLOWED_GROWTH: f64 = 1.1;
 
-/// The cap is small, so that it is reached.
-const CONFIGURATION: &str = "prometheus.listen = '127.0.0.1:0'\n\
-    spool = { folder = 'spool', cap = '1MB', file_age = '10s' }\n";
+const CONFIGURATION: &str = "prometheus.listen = '127.0.0.1:0'\nspool.folder = 'spool'\n";
+
+/// So that the cap is reached.
+const SMALL_SPOOL: &str = "spool.cap = '1MB'\nspool.file_age = '10s'\n";
 
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     minutes: u64,
-    /// The percentage of its time in which each JVM is busy
-    #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u64).range(1..=100))]
-    busy: u64,
+    /// How many classes each JVM loads, heats and discards in a second
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    classes: u64,
+    /// Instead, measure an idle daemon's CPU time, and how soon it finds a new JVM
+    #[arg(long, conflicts_with = "minutes")]
+    idle: bool,
     /// Run this trace4j instead of building one
     #[arg(long)]
     binary: Option<PathBuf>,
@@ -46,9 +54,18 @@ pub struct Options {
     jdk: Vec<PathBuf>,
 }
 
+impl Options {
+    /// The JDKs take turns.
+    fn start_jvm(&self, folder: &Path, number: usize, seconds: u64) -> Result<Logged> {
+        let mut java = Command::new(self.jdk[number % self.jdk.len()].join("bin/java"));
+        java.args(["-Xmx64m", "-XX:+EnableDynamicAgentLoading", "-cp"]).arg(folder);
+        Logged::start(java.arg("Soak").args([seconds, self.classes].map(|it| it.to_string())))
+    }
+}
+
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if let (1, Some(binary), false) = (process::id(), &options.binary, options.jdk.is_empty()) {
-        return soak(sh, options, binary);
+        return run_inside(sh, options, binary);
     }
     let mut command = host::as_root(host::require_program("unshare", "util-linux")?)?;
     command.args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
@@ -62,35 +79,41 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     host::run(&mut command)
 }
 
-fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
+fn run_inside(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
     let scratch = tempfile::tempdir_in("/var/tmp")?;
     let folder = scratch.path();
     let oldest = Jdk::at(sh, &options.jdk[0]).context("the JDK does not run")?;
     oldest.compile(sh, "xtask/soak", folder, &[])?;
     let more = options.more_config.as_ref().map(fs::read_to_string).transpose()?;
-    fs::write(folder.join("daemon.toml"), CONFIGURATION.to_owned() + &more.unwrap_or_default())?;
+    let spool = if options.idle { "" } else { SMALL_SPOOL };
+    let configuration = [CONFIGURATION, spool, &more.unwrap_or_default()].concat();
+    fs::write(folder.join("daemon.toml"), configuration)?;
     fs::copy(binary, folder.join("trace4j"))?;
     // Attach sockets are named by pid, and those of this namespace are in use elsewhere too.
     cmd!(sh, "mount -t tmpfs none /tmp").quiet().run()?;
     let mut command = Command::new(folder.join("trace4j"));
-    let mut daemon =
+    let daemon =
         Logged::start(command.args(["daemon", "--config"]).arg(folder.join("daemon.toml")))?;
+    let scenario = if options.idle { idle::measure } else { soak };
+    scenario(sh, options, folder, daemon)
+}
 
+fn soak(sh: &Shell, options: &Options, folder: &Path, mut daemon: Logged) -> Result<()> {
     let (start, total_seconds) = (Instant::now(), options.minutes * 60);
-    let java = |number: usize, seconds: u64| {
-        let mut java = Command::new(options.jdk[number % options.jdk.len()].join("bin/java"));
-        java.args(["-Xmx64m", "-XX:+EnableDynamicAgentLoading", "-cp"]).arg(folder);
-        Logged::start(java.arg("Soak").args([seconds, options.busy].map(|it| it.to_string())))
-    };
+    let java = |number, seconds| options.start_jvm(folder, number, seconds);
     let mut jvms = vec![java(0, total_seconds)?, java(1, total_seconds)?];
     let (mut readings, mut started, mut classes) = (Vec::new(), jvms.len(), 0);
     while !jvms.is_empty() {
         thread::sleep(TICK);
         if start.elapsed().as_secs() < total_seconds {
-            ensure!(daemon.child.try_wait()?.is_none(), "the daemon ended:\n{}", daemon.output());
+            ensure!(
+                daemon.process.0.try_wait()?.is_none(),
+                "the daemon ended:\n{}",
+                daemon.output()
+            );
             match Reading::take(&daemon) {
                 Ok(reading) => {
-                    if readings.len() % 12 == 0 {
+                    if readings.len() % TICKS_PER_LINE == 0 {
                         println!("{:>4} s  {reading:.1?}", start.elapsed().as_secs());
                     }
                     readings.push(reading);
@@ -102,7 +125,7 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
             started += 1;
         }
         ensure!(start.elapsed().as_secs() < total_seconds + 300, "a JVM hangs");
-        for mut jvm in jvms.extract_if(.., |jvm| !matches!(jvm.child.try_wait(), Ok(None))) {
+        for mut jvm in jvms.extract_if(.., |jvm| !matches!(jvm.process.0.try_wait(), Ok(None))) {
             let output = jvm.finish()?;
             let loaded = output.strip_prefix("classes ").and_then(|n| n.trim().parse::<u64>().ok());
             classes += loaded.with_context(|| format!("a JVM was disturbed:\n{output}"))?;
@@ -110,10 +133,7 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
     }
     ensure!(2 * readings.len() >= started, "most readings were missed");
     let last = &readings[readings.len() - 1];
-    let pid = daemon.child.id().to_string();
-    cmd!(sh, "kill {pid}").quiet().run()?;
-    let log = daemon.finish()?;
-    log.lines().rev().take(5).for_each(|line| println!("{line}"));
+    stop(sh, daemon)?.lines().rev().take(5).for_each(|line| println!("{line}"));
     println!("{started} JVMs loaded {classes} classes, and all ended unharmed");
     println!(
         "The daemon took {:.0} samples, timed {:.0} calls, and used {:.2}% of a core",
@@ -123,6 +143,13 @@ fn soak(sh: &Shell, options: &Options, binary: &Path) -> Result<()> {
     );
     ensure!(last.samples > 0.0 && last.invocations > 0.0, "the daemon traced nothing");
     ensure_level(&readings)
+}
+
+/// Returns its log.
+fn stop(sh: &Shell, mut daemon: Logged) -> Result<String> {
+    let pid = daemon.process.pid().to_string();
+    cmd!(sh, "kill {pid}").quiet().run()?;
+    daemon.finish()
 }
 
 fn ensure_level(readings: &[Reading]) -> Result<()> {
@@ -140,6 +167,7 @@ fn ensure_level(readings: &[Reading]) -> Result<()> {
     };
     compare("JVMs at once", |reading| reading.jvms);
     compare("Memory (MB)", |reading| reading.memory_mb);
+    compare("Anonymous memory (MB)", |reading| reading.anonymous_mb);
     compare("Descriptors", |reading| reading.descriptors as f64);
     compare("Threads", |reading| reading.threads as f64);
     ensure!(grown.is_empty(), "the daemon grows: {}", grown.join(", "));
@@ -150,6 +178,8 @@ fn ensure_level(readings: &[Reading]) -> Result<()> {
 struct Reading {
     jvms: f64,
     memory_mb: f64,
+    /// Without pages of files, which the kernel takes and gives back as it likes.
+    anonymous_mb: f64,
     descriptors: usize,
     threads: usize,
     cpu_seconds: f64,
@@ -170,11 +200,12 @@ impl Reading {
             let value = page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
             value.with_context(|| format!("there is no metric {name}"))
         };
-        let count = |what| fs::read_dir(format!("/proc/{}/{what}", daemon.child.id()));
+        let count = |what| fs::read_dir(format!("/proc/{}/{what}", daemon.process.pid()));
         let memory_bytes: f64 = metric("process_resident_memory_bytes")?;
         Ok(Self {
             jvms: metric("trace4j_jvms")?,
             memory_mb: memory_bytes / 1e6,
+            anonymous_mb: daemon.process.megabytes("RssAnon")?,
             descriptors: count("fd")?.count(),
             threads: count("task")?.count(),
             cpu_seconds: metric("process_cpu_seconds_total")?,
@@ -186,7 +217,7 @@ impl Reading {
 
 /// A child whose standard output and error go to one file.
 struct Logged {
-    child: Child,
+    process: Process,
     log: tempfile::NamedTempFile,
 }
 
@@ -194,8 +225,7 @@ impl Logged {
     fn start(command: &mut Command) -> Result<Self> {
         let log = tempfile::NamedTempFile::new()?;
         let append = || File::options().append(true).open(&log);
-        let child = command.stdout(append()?).stderr(append()?).spawn();
-        Ok(Self { child: child.with_context(|| format!("cannot start {command:?}"))?, log })
+        Ok(Self { process: Process::start(command.stdout(append()?).stderr(append()?))?, log })
     }
 
     fn output(&self) -> String {
@@ -203,7 +233,7 @@ impl Logged {
     }
 
     fn finish(&mut self) -> Result<String> {
-        let status = self.child.wait()?;
+        let status = self.process.0.wait()?;
         ensure!(status.success(), "a process ended with {status}:\n{}", self.output());
         Ok(self.output())
     }
