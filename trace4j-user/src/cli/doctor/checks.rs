@@ -43,9 +43,13 @@ const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 const CAP_BPF: u32 = 39;
-/// What it takes to load the agent into a JVM of another user.
-const TO_ATTACH: [(&str, u32); 4] =
-    [("CAP_DAC_OVERRIDE", 1), ("CAP_KILL", 5), ("CAP_SETGID", 6), ("CAP_SETUID", 7)];
+/// What it takes to load the agent into a JVM of another user. CAP_DAC_OVERRIDE does for the first.
+const TO_ATTACH: [(&str, u64); 4] = [
+    ("CAP_DAC_READ_SEARCH", 1 << 2 | 1 << 1),
+    ("CAP_KILL", 1 << 5),
+    ("CAP_SETGID", 1 << 6),
+    ("CAP_SETUID", 1 << 7),
+];
 
 fn kernel() -> Finding {
     match utsname::uname() {
@@ -75,7 +79,7 @@ fn privileges() -> Finding {
         let seen = "in a user namespace, whose capabilities don't count for eBPF";
         return Finding::blocks(seen, "Run trace4j as root on the host: it sees into containers.");
     }
-    let lacking = TO_ATTACH.iter().filter(|(_, capability)| held & 1 << capability == 0);
+    let lacking = TO_ATTACH.iter().filter(|(_, any_of)| held & any_of == 0);
     let lacking: Vec<_> = lacking.map(|(name, _)| *name).collect();
     if !lacking.is_empty() {
         let remedy = "Add them to attach to the JVMs of other users.";
