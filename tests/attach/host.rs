@@ -186,8 +186,10 @@ fn stalled(jdk: &Jdk) -> Result<()> {
     let start = u64::from_str_radix(start.split('-').next().unwrap_or_default(), 16)?;
     let (memory, untouched) = (Memory::open(pid)?.impatient(pid)?, start + FILLER_BYTES / 2);
 
-    let stall = file.stall();
-    let mut tracer = host.record_all(&[])?;
+    // After a failure the stall has to end first: until then the tracer cannot even be killed.
+    let (mut tracer, stall);
+    stall = file.stall();
+    tracer = host.record_all(&[])?;
     ensure!(memory.read::<u8>(untouched).is_none(), "the page did not come from the file");
     ensure!(memory.read(start) == Some(*b"\x7fELF"), "a page that is in memory cannot be read");
     // Java frames need no library, so the stalled JVM has its names too.

@@ -1,5 +1,6 @@
 //! Looks at every JVM without touching any.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -35,16 +36,20 @@ pub fn survey(selector: &Selector) -> anyhow::Result<Vec<Sighting>> {
     for pid in scan::all_pids().into_iter().filter_map(scan::threaded_process) {
         let (sender, selector) = (sender.clone(), selector.clone());
         thread::Builder::new().spawn(move || {
-            let sighting = sight(&scan::open_if_jvm(pid)?, &selector)?;
-            sender.send(sighting).ok()
+            let process = scan::open_if_jvm(pid)?;
+            // This stands if the second word never comes.
+            let access = Access::Untraceable("reading its memory or its files hangs".into());
+            let labels = Jvm { pid, ..Jvm::default() };
+            sender.send((pid, Some(Sighting { labels, is_stopped: false, access }))).ok()?;
+            sender.send((pid, sight(&process, &selector))).ok()
         })?;
     }
     drop(sender);
     let deadline = Instant::now() + PATIENCE;
     let next = || receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
-    let mut sightings: Vec<_> = std::iter::from_fn(next).collect();
-    sightings.sort_by_key(|sighting| sighting.labels.pid);
-    Ok(sightings)
+    let mut sightings = BTreeMap::new();
+    sightings.extend(std::iter::from_fn(next));
+    Ok(sightings.into_values().flatten().collect())
 }
 
 fn sight(process: &Process, selector: &Selector) -> Option<Sighting> {
