@@ -62,6 +62,14 @@ pub fn say(message: &str) {
     let _ = writeln!(std::io::stderr(), "trace4j: {}", printable(message));
 }
 
+/// A typed method as its name and its descriptor, which may be empty. Also takes `Class::method`,
+/// `Class#method` and `pkg/Class.method`, as other tools print them.
+pub fn split_method(typed: &str) -> (String, &str) {
+    let typed = typed.trim();
+    let (name, descriptor) = typed.split_at(typed.find('(').unwrap_or(typed.len()));
+    (name.replace("::", ".").replace(['/', '#'], "."), descriptor)
+}
+
 /// The names that are most like a misspelt one, best first.
 pub fn near_matches<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let typed: String = typed.to_lowercase().chars().filter(|c| *c != '*').take(256).collect();

@@ -1,6 +1,5 @@
 //! Weighted statistics in bounded memory.
 
-use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// Up to this many values are kept as they are.
@@ -75,9 +74,11 @@ pub struct Distribution {
     moments: Moments,
     min: u64,
     max: u64,
-    exact: Vec<(u64, f64)>,
-    /// The mean and the weight of each bucket. The mean keeps a repeated value exact.
-    buckets: FxHashMap<u16, (f64, f64)>,
+    /// Values and their weights. The first `merged` are ascending, each the mean of a bucket, which
+    /// keeps a repeated value exact. The rest wait: to look up a bucket for each value, among
+    /// thousands of distributions, would miss the CPU's cache every time.
+    points: Vec<(f64, f64)>,
+    merged: usize,
 }
 
 /// The figures of a [`Distribution`], in the unit of its values. All are 0 when it is empty.
@@ -103,16 +104,29 @@ impl Distribution {
         self.min = if self.is_empty() { value } else { self.min.min(value) };
         self.max = self.max.max(value);
         self.moments.add(value as f64, weight);
-        if self.moments.count <= EXACT_VALUES as u64 {
-            self.exact.push((value, weight));
-            return;
+        if self.points.len() >= self.merged + self.room() {
+            self.merge_points();
         }
-        for (value, weight) in std::mem::take(&mut self.exact).into_iter().chain([(value, weight)])
-        {
-            let (mean, sum) = self.buckets.entry(bucket_of(value)).or_default();
-            *sum += weight;
-            *mean += (value as f64 - *mean) * (weight / *sum);
-        }
+        self.points.push((value as f64, weight));
+    }
+
+    /// How many values may wait to be merged.
+    fn room(&self) -> usize {
+        EXACT_VALUES.max(self.merged / 2)
+    }
+
+    fn merge_points(&mut self) {
+        sort_points(&mut self.points);
+        self.points.dedup_by(|&mut (value, weight), (mean, sum)| {
+            let is_alike = bucket_of(value) == bucket_of(*mean);
+            if is_alike {
+                *sum += weight;
+                *mean += (value - *mean) * (weight / *sum);
+            }
+            is_alike
+        });
+        self.merged = self.points.len();
+        self.points.reserve_exact(self.room());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,9 +139,8 @@ impl Distribution {
 
     /// The values and their weights, ascending.
     pub fn points(&self) -> Vec<(f64, f64)> {
-        let exact = self.exact.iter().map(|&(value, weight)| (value as f64, weight));
-        let mut points: Vec<_> = exact.chain(self.buckets.values().copied()).collect();
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut points = self.points.clone();
+        sort_points(&mut points);
         points
     }
 
@@ -154,9 +167,13 @@ impl Distribution {
     }
 }
 
-fn bucket_of(value: u64) -> u16 {
-    let shift = (u64::BITS - value.leading_zeros()).saturating_sub(BUCKET_BITS + 1);
-    ((u64::from(shift) << BUCKET_BITS) + (value >> shift)) as u16
+/// Floats that are not negative sort as their bits do. The stable sort keeps an ascending run.
+fn sort_points(points: &mut [(f64, f64)]) {
+    points.sort_by_key(|(value, _)| value.to_bits());
+}
+
+fn bucket_of(value: f64) -> u64 {
+    value.to_bits() >> (f64::MANTISSA_DIGITS - 1 - BUCKET_BITS)
 }
 
 #[cfg(test)]
@@ -190,12 +207,12 @@ mod tests {
             let truth = all[percent * 1000 - 1] as f64;
             assert!((estimate / truth - 1.0).abs() < 0.004, "p{percent}: {estimate} for {truth}");
         }
-        assert!(values.points().len() < 6000);
+        assert!(values.points().len() < 9000);
     }
 
     #[test]
     fn buckets_ascend_to_the_largest_value() {
-        let buckets = [0, 511, 512, 514, 1 << 40, u64::MAX].map(bucket_of);
+        let buckets = [0, 511, 512, 514, 1 << 40, u64::MAX].map(|it| bucket_of(it as f64));
         assert!(buckets.windows(2).all(|pair| pair[0] < pair[1]), "{buckets:?}");
     }
 }

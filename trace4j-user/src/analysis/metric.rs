@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::Summary;
 use crate::recording::{Invocation, RESOLUTION_NS, Trace};
 use crate::text;
 
@@ -97,6 +98,12 @@ impl Metric {
             true => format!("<{} µs", self.floor() / 1000.0),
             false => self.format(value),
         }
+    }
+
+    /// The CoV of some calls, unless it would mostly be the probe's scatter.
+    pub fn cov(self, summary: &Summary, calls: u64) -> Option<String> {
+        let is_noise = self.is_time() && summary.mean < self.floor();
+        (calls > 1 && !is_noise).then(|| format!("{:.2}", summary.cov))
     }
 
     /// A value as people read it.

@@ -20,7 +20,7 @@ mod waiting;
 
 pub use distribution::{Distribution, Moments, Summary};
 pub use metric::Metric;
-pub use names::{find_methods, parameters, short_name};
+pub use names::{Subject, find_methods, parameters, short_name};
 pub use paths::{Site, chain};
 pub use profile::{TimeSplit, ratio};
 pub use view::{Filter, Moment, View};

@@ -1,10 +1,12 @@
 //! Finds what a user means by a name.
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 use wildmatch::WildMatch;
 
+use super::Metric;
 use crate::recording::{Method, MethodId, Trace};
-use crate::text::{SUGGESTIONS, near_matches};
+use crate::text::{SUGGESTIONS, near_matches, split_method};
 
 /// The methods that a pattern with `*` wildcards names; an error with near matches if none.
 ///
@@ -12,8 +14,7 @@ use crate::text::{SUGGESTIONS, near_matches};
 /// and `pkg/Class.method`, as other tools print them, are understood.
 pub fn find_methods(trace: &Trace, pattern: &str) -> Result<Vec<MethodId>> {
     let typed = pattern.trim();
-    let (name, descriptor) = typed.split_at(typed.find('(').unwrap_or(typed.len()));
-    let name = name.replace("::", ".").replace(['/', '#'], ".");
+    let (name, descriptor) = split_method(typed);
     let readings =
         [(typed.into(), ""), (name.clone(), descriptor), (format!("*.{name}"), descriptor)];
     for (name, descriptor) in readings {
@@ -33,6 +34,33 @@ pub fn find_methods(trace: &Trace, pattern: &str) -> Result<Vec<MethodId>> {
         bail!("no method in the recording matches \"{typed}\"");
     }
     bail!("no method in the recording matches \"{typed}\"; nearest: {}", near.join(", "))
+}
+
+/// The method that a command is about, and the metric of its figures.
+#[derive(Debug, Serialize)]
+pub struct Subject {
+    pub method: String,
+    pub descriptor: String,
+    /// The other methods that the name matched.
+    pub also_matched: Vec<String>,
+    pub metric: String,
+    pub unit: &'static str,
+}
+
+impl Subject {
+    /// Takes the first of some ranked methods.
+    pub(super) fn new(trace: &Trace, ranked: &[(MethodId, f64)], metric: Metric) -> Self {
+        let Method { name: method, descriptor } = trace.method(ranked[0].0).clone();
+        let others = ranked[1..].iter().map(|(id, _)| trace.method(*id));
+        let also_matched = others.map(|it| format!("{}{}", it.name, it.descriptor)).collect();
+        let (metric, unit) = (metric.name(trace).into(), metric.unit());
+        Self { method, descriptor, also_matched, metric, unit }
+    }
+
+    /// The method's name with its parameters.
+    pub fn signature(&self) -> String {
+        format!("{}{}", self.method, parameters(&self.descriptor))
+    }
 }
 
 /// The first few of some names, each once.

@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let first_cause = explanation.contrast.as_ref().and_then(|found| found.causes.first());
     if metric == Metric::Wall && first_cause.is_some_and(|it| it.kind == FactorKind::Preempted) {
         // A host that is short of CPU must not hide what the method itself does.
-        let exact = format!("{}{}", explanation.method, explanation.descriptor);
+        let exact = format!("{}{}", explanation.subject.method, explanation.subject.descriptor);
         if let Some(own) = Explanation::new(&view, &exact, Metric::Cpu, args.slowest)?.contrast {
             let gap = duration(own.slow.mean - own.typical.mean);
             let remark = format!("where the extra {gap} of the costliest calls go (--metric cpu)");
@@ -97,11 +97,13 @@ fn summary(page: &mut Page, explanation: &Explanation, metric: Metric) {
         counted(all.invocations, "call"),
         count(all.estimated_calls)
     );
-    page.heading(&explanation.signature(), &calls);
+    page.heading(&explanation.subject.signature(), &calls);
     let [mean, p50, p99, max] =
         [summary.mean, summary.p50, summary.p99, summary.max].map(|it| metric.show(it));
-    let figures = format!("mean {mean}, p50 {p50}, p99 {p99}, max {max}, CoV {:.2}", summary.cov);
-    page.say("", Tone::Plain, &format!("{}: {figures}", explanation.metric));
+    let cov = metric.cov(summary, all.invocations).map(|cov| format!(", CoV {cov}"));
+    let figures =
+        format!("mean {mean}, p50 {p50}, p99 {p99}, max {max}{}", cov.unwrap_or_default());
+    page.say("", Tone::Plain, &format!("{}: {figures}", explanation.subject.metric));
     page.say("", Tone::Plain, &format!("A mean call {}.", describe(all)));
     if explanation.unfinished > 0 {
         page.say(
@@ -117,7 +119,7 @@ fn summary(page: &mut Page, explanation: &Explanation, metric: Metric) {
             &format!("Watching may have slowed {} of the calls.", explanation.slowed),
         );
     }
-    if let [first, rest @ ..] = &explanation.also_matched[..] {
+    if let [first, rest @ ..] = &explanation.subject.also_matched[..] {
         let more =
             if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
         page.say(

@@ -9,7 +9,7 @@ use super::input::{Filters, MetricChoice};
 use super::page::{Page, Row, Table, Tone, print_json};
 use super::report::time_split;
 use crate::analysis::jit::{History, Inlining, Listing, Overview};
-use crate::analysis::{Metric, chain, parameters, ratio};
+use crate::analysis::{Metric, chain, ratio};
 use crate::recording::{EXTENSION, Tier};
 use crate::text::{bytes, duration, percent};
 
@@ -105,12 +105,12 @@ fn overview(page: &mut Page, overview: &Overview, top: usize) {
 }
 
 fn history(page: &mut Page, history: &History, metric: Metric, top: usize) {
-    let title = format!("{}{}", history.method, parameters(&history.descriptor));
+    let title = history.subject.signature();
     page.heading(
         &title,
         &format!("{} of the CPU time, callees included", percent(history.total_share)),
     );
-    if let [first, rest @ ..] = &history.also_matched[..] {
+    if let [first, rest @ ..] = &history.subject.also_matched[..] {
         let more =
             if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
         page.say(
@@ -131,7 +131,10 @@ fn history(page: &mut Page, history: &History, metric: Metric, top: usize) {
 }
 
 fn versions(page: &mut Page, history: &History, metric: Metric) {
-    page.heading("Versions", &format!("with the {} cost of a call in each", history.metric));
+    page.heading(
+        "Versions",
+        &format!("with the {} cost of a call in each", history.subject.metric),
+    );
     if history.versions.is_empty() {
         return page.say("  ", Tone::Plain, "It was not seen with code of its own.");
     }

@@ -16,7 +16,7 @@ use self::evidence::{ALL, Evidence, SLOW, TYPICAL};
 use super::paths::Site;
 use super::profile::{Profile, most_first, ratio};
 use super::shape::two_modes;
-use super::{Distribution, Metric, Summary, View, find_methods, parameters, short_name};
+use super::{Distribution, Metric, Subject, Summary, View, find_methods, short_name};
 use crate::recording::{Exit, MethodId};
 use crate::text::percent;
 
@@ -34,12 +34,8 @@ const MIN_ASSOCIATED: f64 = 0.1;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
-    pub method: String,
-    pub descriptor: String,
-    /// The other timed methods that the name matched.
-    pub also_matched: Vec<String>,
-    pub metric: String,
-    pub unit: &'static str,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub summary: Summary,
     pub all: Group,
     pub unfinished: u64,
@@ -173,15 +169,8 @@ impl Explanation {
         let Some(&(id, _)) = ranked.first() else { bail!(why_untimed(view, &matched, metric)) };
         let split = Split::new(&values[&id], metric, slow_share);
         let evidence = Evidence::gather(view, id, metric, split)?;
-        let signature = |(id, _): &(MethodId, f64)| {
-            format!("{}{}", trace.method(*id).name, trace.method(*id).descriptor)
-        };
         Ok(Self {
-            method: trace.method(id).name.clone(),
-            descriptor: trace.method(id).descriptor.clone(),
-            also_matched: ranked[1..].iter().map(signature).collect(),
-            metric: metric.name(trace).into(),
-            unit: metric.unit(),
+            subject: Subject::new(trace, &ranked, metric),
             summary: values[&id].summary(),
             all: evidence.group(ALL),
             unfinished: evidence.unfinished,
@@ -189,11 +178,6 @@ impl Explanation {
             contrast: Contrast::new(&evidence, split),
             breakdown: ranked_factors(parts::parts(&evidence, ALL, None), evidence.group(ALL).mean),
         })
-    }
-
-    /// The method's name with its parameters.
-    pub fn signature(&self) -> String {
-        format!("{}{}", self.method, parameters(&self.descriptor))
     }
 }
 

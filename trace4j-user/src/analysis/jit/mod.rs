@@ -16,7 +16,7 @@ pub use self::listing::{Instruction, Listing};
 pub use self::overview::{Compiled, Overview, TierShare};
 use super::paths::java_frames;
 use super::profile::{Profile, most_first, ratio, summed};
-use super::{Distribution, Metric, Summary, View, find_methods};
+use super::{Distribution, Metric, Subject, Summary, View, find_methods};
 use crate::recording::*;
 
 /// The most compilations whose instructions are listed.
@@ -24,12 +24,8 @@ const MAX_LISTINGS: usize = 3;
 
 #[derive(Debug, Serialize)]
 pub struct History {
-    pub method: String,
-    pub descriptor: String,
-    /// The other methods that the name matched.
-    pub also_matched: Vec<String>,
-    pub metric: String,
-    pub unit: &'static str,
+    #[serde(flatten)]
+    pub subject: Subject,
     /// Of the application's CPU time, like all shares here but a listing's.
     pub total_share: f64,
     /// In order of their making, after the interpreter.
@@ -77,9 +73,6 @@ impl History {
         let matched = find_methods(trace, pattern)?;
         let ranked = most_first(matched.into_iter().map(|id| (id, profile.of(id).total_ns)));
         let id = ranked[0].0;
-        let signature = |(id, _): &(MethodId, f64)| {
-            format!("{}{}", trace.method(*id).name, trace.method(*id).descriptor)
-        };
         let hosts = profile.hosts();
         let codes = || trace.compilations.iter().filter(|code| view.has_jvm(code.jvm));
         let hosting = codes()
@@ -92,11 +85,7 @@ impl History {
             hosts.iter().find(|host| host.0 == id).map(|host| (*guest, host.1))
         };
         Ok(Self {
-            method: trace.method(id).name.clone(),
-            descriptor: trace.method(id).descriptor.clone(),
-            also_matched: ranked[1..].iter().map(signature).collect(),
-            metric: metric.name(trace).into(),
-            unit: metric.unit(),
+            subject: Subject::new(trace, &ranked, metric),
             total_share: profile.share(profile.of(id).total_ns),
             versions: versions(view, &profile, id, metric)?,
             inlined_into: inlinings(

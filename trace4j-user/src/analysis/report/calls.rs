@@ -1,10 +1,9 @@
-//! Adds up the timed calls, by method and by call path, in one pass.
+//! Adds up the timed calls, by method.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::analysis::paths::PathGroups;
 use crate::analysis::profile::ratio;
 use crate::analysis::shape::Trend;
 use crate::analysis::timeline::Timeline;
@@ -44,7 +43,7 @@ pub struct CallFigures {
 }
 
 impl Calls {
-    fn add(&mut self, call: &Call<'_>, value: Option<u64>) {
+    pub(super) fn add(&mut self, call: &Call<'_>, value: Option<u64>) {
         let Call { invocation, weight, .. } = *call;
         self.timed += 1;
         self.weight += weight;
@@ -84,9 +83,7 @@ impl Calls {
 #[derive(Default)]
 pub(super) struct MethodCalls {
     pub all: Calls,
-    /// By the group of the callers. Calls that have no path are missing.
-    pub paths: FxHashMap<StackId, Calls>,
-    /// The weighted sum of the metric under each whole path.
+    /// The weighted sum of the metric under each whole path. Calls that have no path are missing.
     pub totals: FxHashMap<StackId, f64>,
     pub trend: Trend,
     /// Weighted, like the sums in `all`.
@@ -101,11 +98,7 @@ pub(super) struct MethodCalls {
     pub unwatched_ns: f64,
 }
 
-pub(super) fn gather(
-    view: &View,
-    metric: Metric,
-    groups: &PathGroups,
-) -> Result<FxHashMap<MethodId, MethodCalls>> {
+pub(super) fn gather(view: &View, metric: Metric) -> Result<FxHashMap<MethodId, MethodCalls>> {
     let mut methods: FxHashMap<MethodId, MethodCalls> = FxHashMap::default();
     let waits = Timeline::of_waits(&view.trace);
     let (start_ns, end_ns) = (view.start_ns(), view.end_ns());
@@ -140,7 +133,6 @@ pub(super) fn gather(
             if invocation.flags.contains(Flags::STATISTICS_ONLY) {
                 method.without_path += 1;
             } else {
-                method.paths.entry(groups.of(invocation.stack)).or_default().add(call, value);
                 *method.totals.entry(invocation.stack).or_default() +=
                     call.weight * value.unwrap_or(0) as f64;
             }

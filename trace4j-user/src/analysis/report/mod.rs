@@ -3,6 +3,7 @@
 mod calls;
 mod findings;
 mod gain;
+mod paths;
 mod quality;
 
 #[cfg(test)]
@@ -16,23 +17,14 @@ pub use self::calls::CallFigures;
 use self::calls::{Calls, MethodCalls};
 pub use self::findings::{Finding, FindingKind};
 use self::gain::Gain;
+pub use self::paths::{PathChoice, PathRow};
 pub use self::quality::{Cost, Inference, Quality, Stacks};
-use super::paths::{PathGroups, Site, sites};
-use super::profile::{Profile, Sampled, TimeSplit, most_first, ratio};
+use super::profile::{Profile, Sampled, TimeSplit, ratio};
 use super::{Metric, View, find_methods};
 use crate::recording::{Jvm, MethodId, StackId};
 
 /// Fewer timed calls say little about how calls vary.
 pub const MIN_CALLS: u64 = 20;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub metric: Metric,
-    /// The most call paths to list for a method.
-    pub paths: usize,
-    /// Paths are told apart by this many callers; `None` for all of them.
-    pub callers: Option<usize>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -52,6 +44,9 @@ pub struct Report {
     /// The most to gain first.
     pub methods: Vec<MethodRow>,
     pub quality: Quality,
+    /// For each timed method, the metric's sum under each whole path.
+    #[serde(skip)]
+    path_totals: FxHashMap<MethodId, FxHashMap<StackId, f64>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -89,17 +84,9 @@ pub struct MethodRow {
     pub without_path: u64,
     /// Only for a method that `record --method` named.
     pub coverage: Option<Coverage>,
-    /// How many call paths it has, listed or not.
+    /// How many call paths it has, listed or not; 0 unless its paths were asked for.
     pub path_count: usize,
     pub paths: Vec<PathRow>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct PathRow {
-    /// Root first.
-    pub callers: Vec<Site>,
-    #[serde(flatten)]
-    pub figures: Figures,
 }
 
 /// What methods and call paths both have.
@@ -111,6 +98,18 @@ pub struct Figures {
     pub total_ns: f64,
     #[serde(flatten)]
     pub calls: CallFigures,
+}
+
+impl Figures {
+    fn new(profile: &Profile<'_>, sampled: Sampled, calls: &Calls) -> Self {
+        Self {
+            self_share: profile.share(sampled.self_ns),
+            total_share: profile.share(sampled.total_ns),
+            self_ns: sampled.self_ns,
+            total_ns: sampled.total_ns,
+            calls: calls.figures(),
+        }
+    }
 }
 
 /// A method that another was compiled into, and the other's share of the time there.
@@ -138,21 +137,13 @@ struct Facts<'a> {
 }
 
 impl Report {
-    /// A report without call paths.
+    /// A report without call paths: [`Self::add_paths`] adds those that are wanted.
     pub fn new(view: &View, metric: Metric) -> Result<Self> {
-        Self::with(view, Options { metric, paths: 0, callers: Some(4) })
-    }
-
-    pub fn with(view: &View, options: Options) -> Result<Self> {
-        let (trace, metric) = (&view.trace, options.metric);
-        let groups = PathGroups::new(trace, options.callers);
-        let calls = calls::gather(view, metric, &groups)?;
+        let trace = &view.trace;
+        let calls = calls::gather(view, metric)?;
         let named = named_methods(view);
         let facts = Facts { view, metric, profile: Profile::new(view), calls, named };
-        let mut methods = facts.method_rows();
-        if options.paths > 0 {
-            facts.add_paths(&mut methods, &groups, options);
-        }
+        let methods = facts.method_rows();
         let hosted = |(id, jvm): (_, &Jvm)| HostedJvm {
             host: trace.header(id).host.clone(),
             jvm: jvm.clone(),
@@ -170,6 +161,7 @@ impl Report {
             findings: findings::find(&facts, &methods),
             quality: Quality::new(view),
             methods,
+            path_totals: facts.calls.into_iter().map(|(id, calls)| (id, calls.totals)).collect(),
         })
     }
 }
@@ -200,16 +192,6 @@ impl Facts<'_> {
             }
             Metric::Wall | Metric::Cpu => self.profile.of(id).total_ns,
             _ => timed,
-        }
-    }
-
-    fn figures(&self, sampled: Sampled, calls: Option<&Calls>) -> Figures {
-        Figures {
-            self_share: self.profile.share(sampled.self_ns),
-            total_share: self.profile.share(sampled.total_ns),
-            self_ns: sampled.self_ns,
-            total_ns: sampled.total_ns,
-            calls: calls.map(Calls::figures).unwrap_or_default(),
         }
     }
 
@@ -247,7 +229,7 @@ impl Facts<'_> {
             descriptor: trace.method(id).descriptor.clone(),
             gain: gain.own.max(gain.excess),
             excess: gain.excess,
-            figures: self.figures(sampled, Some(&calls.all)),
+            figures: Figures::new(&self.profile, sampled, &calls.all),
             off_cpu_ns: calls.all.off_cpu_ns(),
             inlined_share: ratio(sampled.inlined_ns, sampled.total_ns),
             inlined_into: hosts.iter().map(host).collect(),
@@ -260,38 +242,6 @@ impl Facts<'_> {
             coverage: self.named.contains(&id).then(coverage),
             path_count: 0,
             paths: Vec::new(),
-        }
-    }
-
-    fn add_paths(&self, rows: &mut [MethodRow], groups: &PathGroups, options: Options) {
-        let sampled = self.profile.group_by(|frame| (frame.method, groups.of(frame.parent)));
-        let mut costs: FxHashMap<MethodId, FxHashMap<StackId, f64>> = FxHashMap::default();
-        let by_samples = matches!(self.metric, Metric::Wall | Metric::Cpu);
-        for (&(id, stack), sampled) in &sampled {
-            let cost = if by_samples { sampled.total_ns } else { 0.0 };
-            costs.entry(id).or_default().insert(stack, cost);
-        }
-        for (id, calls) in &self.calls {
-            for (stack, calls) in &calls.paths {
-                let cost = costs.entry(*id).or_default().entry(*stack).or_default();
-                *cost = cost.max(calls.values.moments().total());
-            }
-        }
-        for row in rows {
-            let costs = most_first(costs.remove(&row.id).unwrap_or_default());
-            row.path_count = costs.len();
-            let path = |(stack, _): (StackId, f64)| PathRow {
-                callers: sites(&self.view.trace, stack, options.callers.unwrap_or(usize::MAX)),
-                figures: self.figures(
-                    sampled.get(&(row.id, stack)).copied().unwrap_or_default(),
-                    self.calls.get(&row.id).and_then(|calls| calls.paths.get(&stack)),
-                ),
-            };
-            // A method that only passes calls on shows in the paths of its callees.
-            let has_own = row.figures.self_ns > 0.0 || row.figures.calls.invocations > 0;
-            if has_own || row.coverage.is_some() || !self.view.filter.methods.is_empty() {
-                row.paths = costs.into_iter().take(options.paths).map(path).collect();
-            }
         }
     }
 }

@@ -3,7 +3,11 @@ use crate::analysis::synthetic::{MS, SECOND, START_NS, Synthetic, US};
 use crate::recording::*;
 
 fn report(made: Synthetic, metric: Metric) -> Report {
-    Report::with(&made.open(), Options { metric, paths: 10, callers: None }).unwrap()
+    let view = made.open();
+    let mut report = Report::new(&view, metric).unwrap();
+    let methods = report.methods.iter().map(|row| row.id).collect();
+    report.add_paths(&view, metric, &PathChoice { methods, paths: 10, callers: None }).unwrap();
+    report
 }
 
 fn row<'a>(report: &'a Report, name: &str) -> &'a MethodRow {

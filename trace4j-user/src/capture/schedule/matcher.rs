@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 use crate::capture::now_ns;
 use crate::hotspot::{ClassScanner, Hotspot};
 use crate::naming::class_name;
-use crate::text::near_matches;
+use crate::text::{near_matches, split_method};
 
 /// The loader works on classes for at most this long at a time.
 const SLICE_NS: u64 = 15_000_000;
@@ -35,13 +35,10 @@ struct Pattern {
 }
 
 impl Pattern {
-    /// Also takes `Class::method` and `pkg/Class.method`, as other tools print them.
     fn new(typed: &str) -> Self {
-        let typed = typed.trim();
-        let (name, descriptor) = typed.split_at(typed.find('(').unwrap_or(typed.len()));
-        let name = name.replace("::", ".").replace(['/', '#'], ".");
+        let (name, descriptor) = split_method(typed);
         Self {
-            typed: typed.into(),
+            typed: typed.trim().into(),
             name: WildMatch::new(&name),
             descriptor: if descriptor == "()" { "" } else { descriptor }.into(),
             prefix: name.split(['*', '?']).next().unwrap_or_default().into(),

@@ -7,7 +7,7 @@ use crate::analysis::diff::Diff;
 use crate::analysis::explain::Explanation;
 use crate::analysis::jit::{History, Overview};
 use crate::analysis::phases::{Phases, Thresholds};
-use crate::analysis::report::{Options, Report};
+use crate::analysis::report::{PathChoice, Report};
 use crate::analysis::{Filter, Metric, View};
 
 const PREAMBLE_BYTES: usize = 12;
@@ -83,7 +83,9 @@ fn analyse(path: &Path, sound: &View, round: usize) -> bool {
     let metric =
         if round.is_multiple_of(2) { Metric::Wall } else { metrics[round / 2 % metrics.len()] };
     let callers = [None, Some(2)][round % 2];
-    let report = Report::with(&view, Options { metric, paths: 3, callers }).unwrap();
+    let mut report = Report::new(&view, metric).unwrap();
+    let methods = report.methods.iter().map(|row| row.id).collect();
+    report.add_paths(&view, metric, &PathChoice { methods, paths: 3, callers }).unwrap();
     let phases = Phases::new(&view, Thresholds::default()).unwrap();
     // A damaged name, or a method left without calls, is an error like any other.
     let explanation = Explanation::new(&view, "A.get", metric, None).ok();

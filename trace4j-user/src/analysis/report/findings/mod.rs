@@ -1,16 +1,17 @@
 //! The few things in a recording that deserve a look, each with its evidence.
 
+mod waits;
+
 use serde::Serialize;
 
 use super::gain::above_median;
 use super::{Facts, MIN_CALLS, MethodRow};
 use crate::analysis::Metric;
 use crate::analysis::names::short_name;
-use crate::analysis::paths::{chain, java_frames};
-use crate::analysis::profile::{most_first, ratio, summed};
+use crate::analysis::paths::chain;
+use crate::analysis::profile::{most_first, ratio};
 use crate::analysis::shape::two_modes;
-use crate::analysis::waiting::{blocked_sites, is_idle};
-use crate::recording::{MethodId, StackId};
+use crate::recording::MethodId;
 use crate::text::{count, duration, percent};
 
 const MAX_FINDINGS: usize = 6;
@@ -200,10 +201,12 @@ impl Finder<'_> {
                 metric.show(summary.p50),
                 metric.show(summary.p99)
             );
+            let spread = match metric.cov(&summary, timed) {
+                Some(cov) => format!("CoV {cov} over {timed} timed calls."),
+                None => format!("Most of its {timed} timed calls are too short to resolve."),
+            };
             let evidence = format!(
-                "CoV {:.2} over {timed} timed calls. {excess} of its {noun} would go if no call cost \
-                 more than the median.",
-                summary.cov
+                "{spread} {excess} of its {noun} would go if no call cost more than the median."
             );
             let evidence = evidence + &self.main_step(row);
             self.add(FindingKind::Dispersion, Some(row), importance, [headline, evidence]);
@@ -259,82 +262,5 @@ impl Finder<'_> {
         let evidence = format!("Most in {}. {advice}", parts.join(", "));
         let row = is_one.then(|| &rows[times[0].0]);
         self.add(FindingKind::Interpreted, row, share, [headline, evidence]);
-    }
-
-    /// Each blocked wait is laid to the innermost timed method that it happened in.
-    fn waiting(&mut self, rows: &[MethodRow]) {
-        let (view, calls) = (self.facts.view, &self.facts.calls);
-        let blocked = view.waits().filter(|wait| !wait.preempted);
-        let stacks = summed(blocked.map(|wait| (wait.stack, wait.duration_ns as f64)));
-        let is_timed = |id: &MethodId| calls.get(id).is_some_and(|calls| calls.all.timed > 0);
-        let owner = |stack: StackId| {
-            let methods = || java_frames(&view.trace, stack).map(|at| at.method).filter(is_timed);
-            let unnamed = || methods().next().filter(|_| !is_idle(&view.trace, stack));
-            methods().find(|id| self.facts.named.contains(id)).or_else(unnamed)
-        };
-        let owned: Vec<_> = stacks.iter().map(|&(stack, ns)| (owner(stack), stack, ns)).collect();
-        for row in rows.iter().filter(|row| is_timed(&row.id)) {
-            let all = &calls[&row.id].all;
-            let off_share = ratio(all.off_cpu_ns(), all.wall_ns);
-            let importance = ratio(all.off_cpu_ns(), self.whole.max(all.wall_ns));
-            let is_steady = all.timed >= MIN_CALLS && importance >= MIN_SHARE;
-            if off_share < 0.25 || !(is_steady || row.coverage.is_some()) {
-                continue;
-            }
-            let own = owned.iter().filter(|(owner, ..)| *owner == Some(row.id));
-            let places = blocked_sites(&view.trace, row.id, own.map(|&(_, stack, ns)| (stack, ns)));
-            let blocked_ns: f64 = places.iter().map(|(_, time_ns)| time_ns).sum();
-            if blocked_ns < 0.25 * all.unweighted_off_cpu_ns {
-                continue;
-            }
-            let place = |(sites, time_ns): &(Vec<_>, f64)| {
-                format!("{} at {}", percent(time_ns / blocked_ns), chain(sites))
-            };
-            let headline = format!("{} waits for {} of its time", row.method, percent(off_share));
-            let evidence = format!(
-                "{} off the CPU in a mean call of {} ({} timed). Blocked {}.",
-                duration(all.off_cpu_ns() / all.weight),
-                duration(all.wall_ns / all.weight),
-                all.timed,
-                places.iter().take(2).map(place).collect::<Vec<_>>().join("; ")
-            );
-            self.add(FindingKind::Waiting, Some(row), importance, [headline, evidence]);
-        }
-    }
-
-    fn preempted(&mut self) {
-        let calls = || self.facts.calls.values();
-        let lost_ns: f64 = calls().map(|calls| calls.preempted_ns).sum();
-        let share = ratio(lost_ns, calls().map(|calls| calls.all.wall_ns).sum());
-        let times = self.facts.view.waits().filter(|wait| wait.preempted).count();
-        if share >= 0.1 && times >= 3 {
-            let headline =
-                format!("Timed calls waited for a CPU for {} of their time", percent(share));
-            let evidence = format!(
-                "They were preempted {times} times: the host or the container is short of CPU. That \
-                 hides how they vary by themselves, which --metric cpu shows."
-            );
-            // It is the host's doing, so what the code does comes first.
-            self.add(FindingKind::Preempted, None, share / 10.0, [headline, evidence]);
-        }
-    }
-
-    fn gc_pauses(&mut self) {
-        let view = self.facts.view;
-        let pauses = || view.gc_pauses().map(|pause| (pause.jvm, pause.duration_ns as f64));
-        let Some(&(jvm, paused_ns)) = summed(pauses()).first() else { return };
-        let share = ratio(paused_ns, view.duration_ns() as f64).min(1.0);
-        if share >= 0.05 {
-            let own = || pauses().filter(|pause| pause.0 == jvm).map(|pause| pause.1);
-            let pid = view.trace.jvm(jvm).pid;
-            let headline = format!("GC pauses stop JVM {pid} for {} of the run", percent(share));
-            let evidence = format!(
-                "{} pauses, {} in all, the longest {}. --metric alloc shows what allocates.",
-                own().count(),
-                duration(paused_ns),
-                duration(own().fold(0.0, f64::max))
-            );
-            self.add(FindingKind::GcPauses, None, share, [headline, evidence]);
-        }
     }
 }
