@@ -127,6 +127,14 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
                       matter with record --method.";
         page.say("", Tone::Plain, advice);
     }
+    if let Some(share) = diff.preempted_share.filter(|_| metric != Metric::Alloc) {
+        let warning = format!(
+            "The host was short of CPU: calls waited for one for {} of their time. The intervals are \
+             wider for that, and a calmer host would show smaller changes.",
+            percent(share)
+        );
+        page.say("", Tone::Plain, &warning);
+    }
     let preemption = match metric {
         Metric::Wall | Metric::OffCpu => " Time spent waiting for a CPU is left out.",
         _ => "",

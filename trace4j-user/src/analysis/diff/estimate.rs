@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+use super::crowding::{TierTimes, jit_lag, running_tiers};
 use crate::analysis::profile::{Profile, ratio};
 use crate::analysis::report::named_methods;
 use crate::analysis::timeline::Timeline;
@@ -19,6 +20,9 @@ const NAMED_RUNS: usize = 5;
 
 /// Neighbouring windows are alike too, so the variance is also taken between this many stretches.
 const STRETCHES: usize = 10;
+
+/// With fewer samples inside a method, only its own calls say in which tiers it ran.
+const MIN_TIER_SAMPLES: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Estimate {
@@ -36,7 +40,10 @@ pub struct Estimate {
     inlined_share: f64,
     /// Each tier's share of the timed cost.
     #[serde(skip)]
-    tiers: [f64; 4],
+    tiers: TierTimes,
+    /// See [`jit_lag`].
+    #[serde(skip)]
+    pub(super) jit_lag: f64,
 }
 
 /// The uncertainty of a mean, in shares of it.
@@ -80,19 +87,22 @@ struct Run {
 struct Gathered {
     invocations: u64,
     runs: Vec<Run>,
-    tiers: [f64; 4],
+    tiers: TierTimes,
 }
 
 pub(super) struct Estimates {
     pub methods: Vec<(MethodId, Estimate)>,
     /// Those of the application.
     pub samples: f64,
+    /// Of the time in which timed calls could run, the share in which they waited for a CPU.
+    pub preempted_share: f64,
 }
 
 pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
     let (profile, named, waits) =
         (Profile::new(view), named_methods(view), Timeline::of_waits(&view.trace));
     let mut gathered: FxHashMap<MethodId, Gathered> = FxHashMap::default();
+    let (mut all_cpu_ns, mut all_preempted_ns) = (0.0, 0.0);
     view.for_each_window(|window, calls| {
         let is_long = matches!(window.selection, Selection::Named { .. });
         let run_calls = if is_long { calls.len().div_ceil(NAMED_RUNS) } else { calls.len() };
@@ -100,9 +110,12 @@ pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
             let start_ns = run[0].invocation.start_ns;
             for call in run.iter().filter(|call| call.invocation.exit != Exit::Unfinished) {
                 let Some(mut value) = metric.of(call.invocation) else { continue };
+                let preempted_ns = waits.preempted_ns(call.invocation);
+                all_cpu_ns += call.invocation.cpu_ns as f64;
+                all_preempted_ns += preempted_ns as f64;
                 if matches!(metric, Metric::Wall | Metric::OffCpu) {
                     // Waiting for a CPU measures the host's load, not the program.
-                    value -= waits.preempted_ns(call.invocation);
+                    value -= preempted_ns;
                 }
                 let own = gathered.entry(call.invocation.method).or_default();
                 if own
@@ -122,26 +135,31 @@ pub(super) fn estimates(view: &View, metric: Metric) -> Result<Estimates> {
         }
     })?;
     let ids: FxHashSet<_> = gathered.keys().chain(profile.methods.keys()).copied().collect();
+    let samples =
+        ratio(profile.split.application_ns, profile.split.total_ns()) * profile.samples as f64;
+    let running = running_tiers(&view.trace, &profile);
     let estimate = |id: MethodId| {
         let Gathered { invocations, runs, tiers } = gathered.remove(&id).unwrap_or_default();
         let (sampled, (weight, sum)) = (profile.of(id), total(&runs));
-        let clusters = clusters(runs);
+        let (clusters, share) = (clusters(runs), profile.share(sampled.total_ns));
+        let running = running.get(&id).filter(|_| share * samples >= MIN_TIER_SAMPLES);
         let estimate = Estimate {
             invocations,
             windows: clusters.windows,
             estimated_calls: weight,
             mean: ratio(sum, weight),
-            share: profile.share(sampled.total_ns),
+            share,
             error: error(&clusters.sums, metric.floor()),
             named: named.contains(&id),
             inlined_share: ratio(sampled.inlined_ns, sampled.total_ns),
             tiers: tiers.map(|own| ratio(own, tiers.iter().sum())),
+            jit_lag: jit_lag(*running.unwrap_or(&tiers)),
         };
         (id, estimate)
     };
     let methods = ids.into_iter().filter(|id| view.has_method(*id)).map(estimate).collect();
-    let application = ratio(profile.split.application_ns, profile.split.total_ns());
-    Ok(Estimates { methods, samples: application * profile.samples as f64 })
+    let preempted_share = ratio(all_preempted_ns, all_cpu_ns + all_preempted_ns);
+    Ok(Estimates { methods, samples, preempted_share })
 }
 
 fn total(runs: &[Run]) -> (f64, f64) {
@@ -174,8 +192,11 @@ fn error(clusters: &[(f64, f64)], floor: f64) -> Option<Error> {
     let lowest = lowest.max(floor) / (sum / weight).max(floor);
     let between = |parts: &[(f64, f64)]| {
         let count = parts.len() as f64;
-        let squares: f64 = parts.iter().map(|part| (part.1 - part.0 * sum / weight).powi(2)).sum();
-        let variance = squares * count / (count - 1.0) / sum.max(floor * weight).powi(2);
+        // The jackknife: how far the mean moves without each part. A part that has most of the
+        // weight lies close to the mean whatever it holds, so its own distance would say nothing.
+        let step = |part: &(f64, f64)| ratio(part.1 - part.0 * sum / weight, weight - part.0);
+        let squares: f64 = parts.iter().map(|part| step(part).powi(2)).sum();
+        let variance = squares * (count - 1.0) / count / (sum / weight).max(floor).powi(2);
         // A few heavy parts carry as little information as a few parts.
         let effective = weight * weight / parts.iter().map(|part| part.0 * part.0).sum::<f64>();
         Error { standard: variance.sqrt(), freedom: (effective - 1.0).max(2.0), lowest }
@@ -186,4 +207,15 @@ fn error(clusters: &[(f64, f64)], floor: f64) -> Option<Error> {
         let (fine, coarse) = (between(clusters), between(&stretches));
         if coarse.standard > fine.standard { coarse } else { fine }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_cluster_with_most_of_the_weight_makes_a_mean_uncertain() {
+        let mut clusters = [(1.0, 100.0); 8];
+        clusters[4] = (1000.0, 300_000.0);
+        let error = super::error(&clusters, 1.0).unwrap();
+        assert!(error.standard > 0.5, "{error:?}");
+    }
 }

@@ -3,6 +3,7 @@
 //! A change must be larger than chance, allowing for the number of methods compared, and larger
 //! than the drift by which two runs of one program differ.
 
+mod crowding;
 mod estimate;
 
 #[cfg(test)]
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 
+use self::crowding::CROWDED_SHARE;
 pub use self::estimate::Estimate;
 use self::estimate::estimates;
 use super::{Metric, View};
@@ -36,8 +38,12 @@ pub struct Diff {
     pub metric: String,
     pub unit: &'static str,
     pub confidence: f64,
-    /// The drift that every interval allows for: what was asked, or what the methods show.
+    /// The drift that every interval allows for: what was asked, what the methods show, or what a
+    /// crowded host may cause.
     pub drift: f64,
+    /// Set if the host was short of CPU: the share of their time for which calls waited for one,
+    /// in the recording where that is more.
+    pub preempted_share: Option<f64>,
     /// Changes first, each kind by the time at stake.
     pub methods: Vec<Comparison>,
     /// Methods whose share of the CPU time moved far, timed or not.
@@ -106,7 +112,12 @@ impl Diff {
         pairs.retain(|_, (old, new)| {
             is_asked_for || old.named || new.named || old.share.max(new.share) >= MIN_SHARE
         });
-        let shifts = shifts(&pairs, [olds.samples, news.samples]);
+        let preempted_share = Some(olds.preempted_share.max(news.preempted_share))
+            .filter(|share| *share >= CROWDED_SHARE);
+        // A thread that shares its CPU also finds the caches cold, and its code compiled late.
+        // What it allocates depends on neither.
+        let crowding = preempted_share.filter(|_| metric != Metric::Alloc);
+        let shifts = shifts(&pairs, [olds.samples, news.samples], preempted_share);
         pairs.retain(|_, (old, new)| old.invocations + new.invocations > 0);
         let compare = |(key, (old, new))| Comparison::new(key, old, new, metric);
         let mut methods: Vec<_> = pairs.into_iter().map(compare).collect();
@@ -115,12 +126,14 @@ impl Diff {
             methods.iter_mut().filter(|it| it.verdict == Verdict::Unchanged).collect();
         let changes = compared.iter().filter_map(|it| it.change);
         let drift = min_drift.max(common_drift(changes.map(f64::ln_1p).collect()));
+        let drift = drift.max(crowding.unwrap_or(0.0));
         let level = 1.0 - ERROR_RATE / 2.0 / compared.len().max(1) as f64;
-        compared.iter_mut().for_each(|it| it.judge(metric, level, drift));
+        compared.iter_mut().for_each(|it| it.judge(metric, level, drift, crowding.is_some()));
         let stake = |it: &Comparison| it.old.share.max(it.new.share);
         methods.sort_by(|a, b| a.verdict.cmp(&b.verdict).then(stake(b).total_cmp(&stake(a))));
         let (name, unit) = (metric.name(&new.trace).into(), metric.unit());
-        Ok(Self { metric: name, unit, confidence: 1.0 - ERROR_RATE, drift, methods, shifts })
+        let confidence = 1.0 - ERROR_RATE;
+        Ok(Self { metric: name, unit, confidence, drift, preempted_share, methods, shifts })
     }
 
     /// The methods that have an interval.
@@ -159,7 +172,7 @@ impl Comparison {
     }
 
     /// Works on the logarithm of the ratio of the means.
-    fn judge(&mut self, metric: Metric, level: f64, drift: f64) {
+    fn judge(&mut self, metric: Metric, level: f64, drift: f64, is_crowded: bool) {
         let (Some(change), Some(old), Some(new)) = (self.change, self.old.error, self.new.error)
         else {
             return;
@@ -169,8 +182,11 @@ impl Comparison {
         // The probe's cost is known to about half the resolution, in each recording.
         let least = self.old.mean.min(self.new.mean).max(metric.floor());
         let allowance = drift.ln_1p() + (metric.floor() / 2.0 / least).ln_1p();
-        let steps =
-            [-new_below.hypot(old_above) - allowance, new_above.hypot(old_below) + allowance];
+        let lag = if is_crowded { self.new.jit_lag - self.old.jit_lag } else { 0.0 };
+        let steps = [
+            -new_below.hypot(old_above) - allowance - lag.max(0.0),
+            new_above.hypot(old_below) + allowance - lag.min(0.0),
+        ];
         let [low, high] = steps.map(|step| (change.ln_1p() + step).min(50.0).exp_m1());
         self.interval = Some(Interval { low, high });
         if low > 0.0 {
@@ -190,10 +206,12 @@ fn common_drift(mut logs: Vec<f64>) -> f64 {
     logs[(logs.len() - 1) * 2 / 3].abs().exp_m1().min(MAX_COMMON_DRIFT)
 }
 
-/// Shares depend on the JIT and on each other, so only one that doubles or halves is told.
+/// Shares depend on the JIT and on each other, so only one that doubles or halves is told, and
+/// on a crowded host only one that moves further.
 fn shifts(
     pairs: &BTreeMap<(String, String), (Estimate, Estimate)>,
     samples: [f64; 2],
+    preempted_share: Option<f64>,
 ) -> Vec<Shift> {
     let critical =
         Normal::standard().inverse_cdf(1.0 - ERROR_RATE / 2.0 / pairs.len().max(1) as f64);
@@ -201,7 +219,9 @@ fn shifts(
         let (least, most) = (old.share.min(new.share), old.share.max(new.share));
         let pooled = (old.share * samples[0] + new.share * samples[1]) / (samples[0] + samples[1]);
         let error = (pooled * (1.0 - pooled) * (1.0 / samples[0] + 1.0 / samples[1])).sqrt();
-        most >= 2.0 * least && most - least >= 0.1 + critical * error
+        let lag = (new.jit_lag - old.jit_lag).abs().exp();
+        let factor = 2.0 * preempted_share.map_or(1.0, |share| (1.0 + share) * lag);
+        most >= factor * least && most - least >= 0.1 + critical * error
     };
     let shift = |((method, _), (old, new)): (&(String, String), &(Estimate, Estimate))| Shift {
         method: method.clone(),

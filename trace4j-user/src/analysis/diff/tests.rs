@@ -48,11 +48,16 @@ fn a_real_change_is_found_in_either_direction() {
     );
 }
 
-/// One method in `windows` sampled windows of 50 calls.
-fn single(path: &str, windows: u64, wall_ns: u64, preempted_ns: u64) -> Opened {
-    let mut made = Synthetic::new();
+fn single(path: &str, count: u64, wall_ns: u64, preempted_ns: u64) -> Opened {
+    let mut made = windows(path, count, wall_ns, preempted_ns);
     made.samples(START_NS, 100, path);
-    for window in 0..windows {
+    made.open()
+}
+
+/// One method in `count` sampled windows of 50 calls.
+fn windows(path: &str, count: u64, wall_ns: u64, preempted_ns: u64) -> Synthetic {
+    let mut made = Synthetic::new();
+    for window in 0..count {
         let call = |index: u64| {
             let start_ns = START_NS + window * SECOND + index * 10 * MS;
             let (thread, stack) = (made.thread, StackId::EMPTY);
@@ -69,7 +74,7 @@ fn single(path: &str, windows: u64, wall_ns: u64, preempted_ns: u64) -> Opened {
         let window = Window { selection: Selection::Sampled, ..made.window_of(calls) };
         made.push(Record::Window(window));
     }
-    made.open()
+    made
 }
 
 #[test]
@@ -82,6 +87,23 @@ fn what_proves_nothing_is_not_called_a_change() {
     assert_eq!(verdict(base(), single("^A.f", 8, 5 * MS, 0)), Verdict::CompiledDifferently);
     assert_eq!(verdict(base(), single("A.f", 8, MS, 4 * MS)), Verdict::Unchanged);
     assert_eq!(verdict(single("A.f", 8, 100, 0), single("A.f", 8, 700, 0)), Verdict::Unresolved);
+}
+
+#[test]
+fn what_a_crowded_host_explains_is_no_change() {
+    // `A.f` spends its time in `A.g`, whose tier only the samples show.
+    let run = |callee: &str, wall_ns, preempted_ns| {
+        let mut made = windows("A.f", 8, wall_ns, preempted_ns);
+        made.samples(START_NS, 100, &format!("A.f:1;{callee}"));
+        made.open()
+    };
+    let verdict =
+        |new: Opened| Diff::new(&run("A.g", MS, 0), &new, "wall", 0.1).unwrap().methods[0].verdict;
+    assert_eq!(verdict(run("A.g", 3 * MS / 2, 4 * MS)), Verdict::Unchanged);
+    assert_eq!(verdict(run("A.g", 3 * MS, 4 * MS)), Verdict::Worse);
+    assert_eq!(verdict(run("^A.g", 3 * MS, 4 * MS)), Verdict::Unchanged);
+    assert_eq!(verdict(run("^A.g", 3 * MS, 0)), Verdict::Worse);
+    assert_eq!(verdict(run("^A.g", MS / 3, 4 * MS)), Verdict::Better);
 }
 
 #[test]
