@@ -69,14 +69,24 @@ fn cells(trace: &Trace, call: Call<'_>) -> Vec<String> {
 }
 
 /// Puts an apostrophe before whatever could start a formula: at the start of the cell, and after
-/// a semicolon, where spreadsheets in much of Europe start a cell. A long text keeps its end.
+/// a semicolon, where spreadsheets in much of Europe start a cell. Also before a name like `007`
+/// or `1/2`, which would become a number or a date. A long text keeps its end.
 fn text_cell(text: &str) -> String {
     let text = printable(text);
     let text = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_CELL_BYTES))..];
+    let has_digit = text.contains(|c: char| c.is_ascii_digit());
+    let is_numeric = has_digit && !text.contains(|c: char| c.is_alphabetic() && !"eE".contains(c));
     let guard = |part: &str| {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
         let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
-    text.split_inclusive(';').map(guard).collect()
+    let guarded: String = text.split_inclusive(';').map(guard).collect();
+    if is_numeric && !guarded.starts_with('\'') { format!("'{guarded}") } else { guarded }
+}
+
+#[test]
+fn a_name_does_not_become_a_number() {
+    let cells = ["007", "1/2", "1e5", "-1", "worker-1", "3f4a", ""].map(text_cell);
+    assert_eq!(cells, ["'007", "'1/2", "'1e5", "'-1", "worker-1", "3f4a", ""]);
 }
