@@ -82,6 +82,12 @@ fn inlined_into(row: &MethodRow) -> Option<String> {
     Some(format!("{name} ({share}), inlined into {}{more}", short_name(&first.method)))
 }
 
+/// HotSpot's bug JDK-8201516.
+fn loses_inlined_frames(jdk: &str) -> bool {
+    let feature = jdk.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+    feature.parse().is_ok_and(|feature: u32| feature < 21)
+}
+
 fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     let (all, quality) = (&report.methods, &report.quality);
     let shown = || shown.iter().copied();
@@ -108,6 +114,19 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     {
         items.push(format!(
             "Sampled, but no whole call was timed: {names}. Name one with record --method."
+        ));
+    }
+    let has_guests = |host: &MethodRow| {
+        all.iter().flat_map(|row| &row.inlined_into).any(|it| it.method == host.method)
+    };
+    if report.jvms.iter().any(|it| loses_inlined_frames(&it.jvm.jdk))
+        && let Some(names) =
+            some(shown().filter(|row| row.figures.self_share >= 0.1 && has_guests(row)))
+    {
+        items.push(format!(
+            "Before JDK 21, C2 can lay the code of an inlined method to another line of the method \
+             that holds it. That may have raised the self time of {names}; trace4j jit shows the \
+             lines around each hot instruction."
         ));
     }
     let longest =
