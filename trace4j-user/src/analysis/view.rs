@@ -166,12 +166,23 @@ impl View {
         pauses.filter(|pause| self.has_jvm(pause.jvm) && self.has_time(pause.start_ns))
     }
 
-    pub fn for_each_call(&self, mut visit: impl FnMut(Call<'_>)) -> Result<()> {
-        self.trace.for_each_call(|call| {
-            if self.has_call(call.invocation) {
-                visit(call);
-            }
-        })
+    pub fn for_each_call(&self, visit: impl FnMut(Call<'_>)) -> Result<()> {
+        self.for_each_call_of(|_| true, visit)
+    }
+
+    /// Streams the calls in view of some methods.
+    pub fn for_each_call_of(
+        &self,
+        is_wanted: impl Fn(MethodId) -> bool,
+        mut visit: impl FnMut(Call<'_>),
+    ) -> Result<()> {
+        let passes = |call: &Invocation| is_wanted(call.method) && self.has_call(call);
+        self.trace.for_each_window_where(
+            |window| window.invocations.iter().any(passes),
+            |_, calls| {
+                calls.iter().filter(|call| passes(call.invocation)).for_each(|call| visit(*call))
+            },
+        )
     }
 
     /// Streams the windows in view, empty ones too, each with those of its calls that are in view.

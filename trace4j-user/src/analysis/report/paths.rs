@@ -72,7 +72,8 @@ impl Report {
         }
         let keys = listed.iter().flat_map(|(row, stacks)| stacks.iter().map(|at| (row.id, *at)));
         let mut timed: FxHashMap<_, _> = keys.map(|key| (key, Calls::default())).collect();
-        view.for_each_call(|call| {
+        let is_chosen = |id| choice.methods.contains(&id);
+        view.for_each_call_of(is_chosen, |call| {
             let invocation = call.invocation;
             if invocation.exit != Exit::Unfinished
                 && !invocation.flags.contains(Flags::STATISTICS_ONLY)

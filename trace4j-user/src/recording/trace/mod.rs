@@ -113,16 +113,27 @@ impl Trace {
     }
 
     /// Streams every window, empty ones too, in the order in which they were written.
-    pub fn for_each_window(&self, mut visit: impl FnMut(&Window, &[Call<'_>])) -> Result<()> {
+    pub fn for_each_window(&self, visit: impl FnMut(&Window, &[Call<'_>])) -> Result<()> {
+        self.for_each_window_where(|_| true, visit)
+    }
+
+    /// Spares deriving the weights of windows that are not wanted.
+    pub fn for_each_window_where(
+        &self,
+        is_wanted: impl Fn(&Window) -> bool,
+        mut visit: impl FnMut(&Window, &[Call<'_>]),
+    ) -> Result<()> {
         let mut ordinal = 0;
         for source in &self.sources {
             let mut on_record = |record| {
                 if let Record::Window(mut window) = record {
                     source.translate_window(&mut window)?;
-                    for call in &mut window.invocations {
-                        call.counters.resize(self.counters.len(), 0);
+                    if is_wanted(&window) {
+                        for call in &mut window.invocations {
+                            call.counters.resize(self.counters.len(), 0);
+                        }
+                        visit(&window, &self.calls_of(ordinal, &window));
                     }
-                    visit(&window, &self.calls_of(ordinal, &window));
                     ordinal += 1;
                 }
                 Ok(())
