@@ -30,11 +30,7 @@ fn play(scenario: &str, made: Synthetic, options: &str) -> Result<()> {
     let saved = Saved::new(made)?;
     saved.output_of(&format!("view {options}"))?;
     ensure!(!fs::read_to_string(saved.path("shop.html"))?.contains("onerror="), "a name is markup");
-    let played = run(node.arg(scenario).arg(saved.path("shop.html")))?.success()?;
-    if std::env::var_os("TRACE4J_FIGURES").is_some() {
-        print!("{}", played.stdout);
-    }
-    Ok(())
+    run(node.arg(scenario).arg(saved.path("shop.html")))?.success().map(drop)
 }
 
 /// The page works its figures out anew for each choice, so each is compared.

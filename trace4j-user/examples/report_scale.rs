@@ -2,6 +2,8 @@
 //!
 //! `cargo build --release --bin trace4j --example report_scale`, then
 //! `target/release/examples/report_scale [INVOCATIONS]...`
+//!
+//! `report_scale --write INVOCATIONS FILE [PATHS]` only writes such a recording.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -14,6 +16,7 @@ use trace4j::recording::{Invocation, Record, Sample, Selection, Window, WindowEn
 
 const METHODS: usize = 2_000;
 const PATHS: usize = 20_000;
+const THREADS: usize = 16;
 const PATH_FRAMES: usize = 30;
 const WINDOW_CALLS: u64 = 16;
 
@@ -24,7 +27,10 @@ const WINDOW_SAMPLES: u64 = 3;
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["--write", invocations, path] => write(invocations.parse()?, Path::new(path)),
+        ["--write", invocations, path] => write(invocations.parse()?, Path::new(path), PATHS),
+        ["--write", invocations, path, paths] => {
+            write(invocations.parse()?, Path::new(path), paths.parse()?)
+        }
         ["--measure", path] => measure(Path::new(path)),
         [] => compare(&["1000000", "10000000"]),
         sizes => compare(sizes),
@@ -61,7 +67,7 @@ fn measure(path: &Path) -> Result<()> {
 }
 
 /// Calls are spread evenly over the paths, which is the worst case for memory.
-fn write(invocations: u64, path: &Path) -> Result<()> {
+fn write(invocations: u64, path: &Path, paths: usize) -> Result<()> {
     let (mut made, mut random) = (Synthetic::new(), fastrand::Rng::with_seed(1));
     let mut frames = vec![String::new(); PATH_FRAMES];
     let template = |index: usize| {
@@ -71,19 +77,27 @@ fn write(invocations: u64, path: &Path) -> Result<()> {
         }
         (made.call(&frames.join(";"), 0, 0), made.sample(0, &frames.join(";")))
     };
-    let templates: Vec<_> = (0..PATHS).map(template).collect();
+    let templates: Vec<_> = (0..paths).map(template).collect();
+    let threads: Vec<_> = (0..THREADS).map(|at| made.use_thread(&format!("worker-{at}"))).collect();
     for window in 0..invocations / WINDOW_CALLS {
-        let (call, sample) = &templates[random.usize(..PATHS)];
+        let (call, sample) = &templates[random.usize(..paths)];
+        let thread = threads[random.usize(..THREADS)];
+        made.thread = thread;
         let mut now_ns = START_NS + window * WINDOW_PERIOD_NS;
         for index in 0..WINDOW_SAMPLES {
-            made.push(Record::Sample(Sample { time_ns: now_ns + index * 9 * MS, ..*sample }));
+            made.push(Record::Sample(Sample {
+                time_ns: now_ns + index * 9 * MS,
+                thread,
+                ..*sample
+            }));
         }
         let call = |_| {
             let wall_ns = (2_000.0 * (6.0 * random.f64()).exp()) as u64;
             let (start_ns, end_ns) = (now_ns, now_ns + wall_ns + 5 * US);
             now_ns = end_ns + random.u64(5 * US..50 * US);
             let alloc_bytes = Some(8 * random.u64(..64));
-            Invocation { start_ns, end_ns, wall_ns, cpu_ns: wall_ns, alloc_bytes, ..call.clone() }
+            let cpu_ns = wall_ns;
+            Invocation { thread, start_ns, end_ns, wall_ns, cpu_ns, alloc_bytes, ..call.clone() }
         };
         let window = made.window_of((0..WINDOW_CALLS).map(call).collect());
         made.push(Record::Window(Window {

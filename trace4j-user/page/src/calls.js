@@ -1,7 +1,7 @@
 // Each method's calls in order of the chosen metric. They are sorted once for a metric; a new JVM
 // or time range only filters them.
 
-import { data, firstIndex, isJvmShown, timeRange } from "./data.js";
+import { UNFINISHED, data, firstIndex, isJvmShown, timeRange } from "./data.js";
 import { NONE, SCOPE, derived, state } from "./state.js";
 
 /**
@@ -30,8 +30,8 @@ const allCalls = derived(["metric"], () => {
   return sortedBy(byValue, data.calls.method, data.methods.length);
 });
 
-/** By method, then ascending. Calls without a value for the metric are left out. */
-const callsInScope = derived([...SCOPE, "metric"], () => {
+/** 1 for each call of the chosen JVM and time that has a value for the metric. */
+export const callMask = derived([...SCOPE, "metric"], () => {
   const { start, thread } = data.calls;
   const values = data.values[state.metric];
   const [from, to] = timeRange();
@@ -41,25 +41,45 @@ const callsInScope = derived([...SCOPE, "metric"], () => {
     const isInRange = start[call] >= from && start[call] <= to;
     shown[call] = +(isInRange && threadsShown[thread[call]] && values[call] >= 0);
   }
-  const all = allCalls();
-  const kept = new Uint32Array(all.length);
+  return shown;
+});
+
+/**
+ * All calls by method, then ascending, with their values and the weights that count. Read in this
+ * order from the recording's own columns, each would miss the CPU's cache.
+ */
+export const sortedCalls = derived(["metric"], () => {
+  const calls = allCalls();
+  const { exit, weight } = data.calls;
+  const own = data.values[state.metric];
+  const [values, weights] = [0, 1].map(() => new Float32Array(calls.length));
+  for (let at = 0; at < calls.length; at++) {
+    values[at] = own[calls[at]];
+    weights[at] = exit[calls[at]] === UNFINISHED ? 0 : weight[calls[at]];
+  }
+  return { calls, values, weights };
+});
+
+/** The part of `calls` that is a method's. @param {Uint32Array} calls by method @param {number} method */
+export function partOf(calls, method) {
+  return [method, method + 1].map((wanted) =>
+    firstIndex(0, calls.length, (at) => data.calls.method[calls[at]] >= wanted),
+  );
+}
+
+/** The chosen method's calls in the chosen JVM and time, ascending. */
+export const chosenCalls = derived([...SCOPE, "metric", "method"], () => {
+  const [all, shown] = [allCalls(), callMask()];
+  const [first, last] = state.method === NONE ? [0, 0] : partOf(all, state.method);
+  const kept = new Uint32Array(last - first);
   let count = 0;
-  for (let at = 0; at < all.length; at++) if (shown[all[at]]) kept[count++] = all[at];
+  for (let at = first; at < last; at++) if (shown[all[at]]) kept[count++] = all[at];
   return kept.subarray(0, count);
 });
 
-/** @param {number} method @returns {Uint32Array} ascending */
-export function callsOf(method) {
-  const calls = callsInScope();
-  const [first, last] = [method, method + 1].map((wanted) =>
-    firstIndex(0, calls.length, (at) => data.calls.method[calls[at]] >= wanted),
-  );
-  return calls.subarray(first, method === NONE ? first : last);
-}
-
 /** The chosen method's calls in the chosen band of its histogram, ascending. */
 export function callsInBand() {
-  const calls = callsOf(state.method);
+  const calls = chosenCalls();
   const values = data.values[state.metric];
   const [least, most] = state.band ?? [-Infinity, Infinity];
   return calls.subarray(

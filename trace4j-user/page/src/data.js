@@ -169,9 +169,13 @@ export function fullName(method) {
   return name + parameters(descriptor);
 }
 
+const searchMatches = derived(["search"], () =>
+  data.methods.map(({ name }) => name.toLowerCase().includes(state.search)),
+);
+
 /** @param {number} method */
 export function matchesSearch(method) {
-  return data.methods[method].name.toLowerCase().includes(state.search);
+  return searchMatches()[method];
 }
 
 /** Why a call's figures need care. @param {number} call @returns {string[]} */

@@ -3,10 +3,10 @@
 import { INLINED, STUB, TIERS, firstIndex, fullName, kindName } from "./data.js";
 import { matchesSearch, shortName } from "./data.js";
 import { byId, fill, hideTip, legendItem, showTip } from "./dom.js";
-import { coveredNs, flameRows } from "./flame-tree.js";
+import { childrenOf, coveredNs, flameTree, rowsAround } from "./flame-tree.js";
 import { amount, percent } from "./format.js";
 import { NONE, SCOPE, state, update, watch } from "./state.js";
-import { Surface, label } from "./surface.js";
+import { Surface, fittedName, label } from "./surface.js";
 import { FONT, colour } from "./theme.js";
 
 /** @import { Box } from "./flame-tree.js" */
@@ -16,8 +16,10 @@ const NARROWEST_PX = 0.4;
 /** The share of a box's height that shows all its tiers, where it has several. */
 const MIX_PX = 3;
 
-/** @type {Box[][]} */
+/** As last painted. @type {Box[][]} */
 let rows = [];
+/** @type {Box} */
+let root;
 /** The box that fills the width. @type {Box} */
 let zoomed;
 /** @type {Surface} */
@@ -30,12 +32,6 @@ function kindColour(kind) {
   return colour(kind >= INLINED ? `frame-${tier}-inlined` : `frame-${tier}`);
 }
 
-/** @param {Box} box @returns {[kind: number, ns: number][]} the commonest first */
-function kindsOf(box) {
-  const kinds = box.kindNs.flatMap((ns, kind) => [/** @type {[number, number]} */ ([kind, ns])]);
-  return kinds.sort((a, b) => b[1] - a[1]);
-}
-
 /** @param {Box[]} row @param {number} ns */
 function firstEndingAfter(row, ns) {
   return firstIndex(0, row.length, (index) => row[index].left + row[index].totalNs > ns);
@@ -43,7 +39,7 @@ function firstEndingAfter(row, ns) {
 
 /** @param {CanvasRenderingContext2D} pen @param {Box} box @param {number} x @param {number} y @param {number} width */
 function paintBox(pen, box, x, y, width) {
-  const kinds = kindsOf(box);
+  const { kinds } = box;
   const kind = kinds[0]?.[0] ?? STUB;
   const isRoot = box.method === NONE;
   const isDimmed = box.depth < zoomed.depth || (!isRoot && !matchesSearch(box.method));
@@ -52,35 +48,30 @@ function paintBox(pen, box, x, y, width) {
   pen.fillStyle = kindColour(kind);
   pen.fillRect(x, y, inner, ROW_PX - 1);
   let left = x;
-  for (const [part, ns] of kinds) {
+  for (const [part, ns] of kinds.length > 1 ? kinds : []) {
     pen.fillStyle = kindColour(part);
     pen.fillRect(left, y + ROW_PX - 1 - MIX_PX, (inner * ns) / box.totalNs, MIX_PX);
     left += (inner * ns) / box.totalNs;
   }
-  pen.fillStyle = pen.strokeStyle = colour("text");
   if (!isRoot && box.method === state.method)
     pen.strokeRect(x + 0.5, y + 0.5, inner - 1, ROW_PX - 2);
   if (width < 30) return;
+  pen.fillStyle = colour("text");
   pen.globalAlpha = isDimmed ? 0.6 : 1;
   pen.font = kind >= INLINED && kind < STUB ? `italic ${FONT}` : FONT;
   const name = isRoot ? `All samples: ${amount(box.totalNs, "ns")} of CPU` : shortName(box.method);
-  label(pen, name, x + 5, y + ROW_PX / 2, width - 10);
+  label(pen, fittedName(name, width - 10), x + 5, y + ROW_PX / 2, width - 10);
 }
 
 /** @param {CanvasRenderingContext2D} pen */
 function paint(pen) {
   const { top, width, height } = surface;
   const scale = width / (zoomed.totalNs || 1);
-  const last = Math.min(rows.length, (top + height) / ROW_PX);
-  for (let depth = Math.floor(top / ROW_PX); depth < last; depth++) {
-    const row = rows[depth];
-    for (let index = firstEndingAfter(row, zoomed.left); index < row.length; index++) {
-      const box = row[index];
-      if (box.left >= zoomed.left + zoomed.totalNs) break;
-      const boxWidth = Math.min(width, box.totalNs * scale);
-      const x = Math.max(0, (box.left - zoomed.left) * scale);
-      if (boxWidth >= NARROWEST_PX) paintBox(pen, box, x, depth * ROW_PX - top, boxWidth);
-    }
+  rows = rowsAround(zoomed, NARROWEST_PX / scale, (top + height) / ROW_PX);
+  pen.strokeStyle = colour("text");
+  for (const box of rows.slice(Math.floor(top / ROW_PX)).flat()) {
+    const x = Math.max(0, (box.left - zoomed.left) * scale);
+    paintBox(pen, box, x, box.depth * ROW_PX - top, Math.min(width, box.totalNs * scale));
   }
 }
 
@@ -97,9 +88,9 @@ function hover(event) {
   const box = boxAt(event);
   surface.canvas.style.cursor = box ? "pointer" : "";
   if (!box?.parent) return hideTip();
-  const selfNs = box.children.reduce((rest, child) => rest - child.totalNs, box.totalNs);
-  const share = (/** @type {number} */ ns) => percent(ns / rows[0][0].totalNs);
-  const kinds = kindsOf(box).map(([kind, ns]) => `${percent(ns / box.totalNs)} ${kindName(kind)}`);
+  const selfNs = childrenOf(box).reduce((rest, child) => rest - child.totalNs, box.totalNs);
+  const share = (/** @type {number} */ ns) => percent(ns / root.totalNs);
+  const kinds = box.kinds.map(([kind, ns]) => `${percent(ns / box.totalNs)} ${kindName(kind)}`);
   const time = `${amount(box.totalNs, "ns")}: ${share(box.totalNs)} in all, ${share(selfNs)} itself`;
   showTip(event, fullName(box.method), time, kinds.join(" · "));
 }
@@ -118,10 +109,10 @@ function onKey(event) {
   const siblings = zoomed.parent?.children ?? [];
   const targets = new Map([
     ["ArrowUp", zoomed.parent],
-    ["ArrowDown", zoomed.children.toSorted((a, b) => b.totalNs - a.totalNs)[0]],
+    ["ArrowDown", childrenOf(zoomed).toSorted((a, b) => b.totalNs - a.totalNs)[0]],
     ["ArrowLeft", siblings[siblings.indexOf(zoomed) - 1]],
     ["ArrowRight", siblings[siblings.indexOf(zoomed) + 1]],
-    ["0", rows[0][0]],
+    ["0", root],
   ]);
   if (!targets.has(event.key)) return;
   event.preventDefault();
@@ -129,8 +120,7 @@ function onKey(event) {
 }
 
 function describe() {
-  const [[root]] = rows;
-  const found = state.search && coveredNs(root, (box) => matchesSearch(box.method));
+  const found = state.search && coveredNs(matchesSearch);
   const hint = root.totalNs ? "Click a frame to zoom" : "No samples in this range";
   fill(
     byId("flame-hint"),
@@ -154,9 +144,10 @@ export function mountFlame() {
   ];
   fill(byId("flame-legend"), ...items.map(([kind, text]) => legendItem(`frame-${kind}`, text)));
   const rebuild = () => {
-    rows = flameRows();
-    zoomed = rows[0][0];
-    surface.setContentHeight(rows.length * ROW_PX);
+    const tree = flameTree();
+    root = zoomed = tree.root;
+    rows = [];
+    surface.setContentHeight(tree.rowCount * ROW_PX);
   };
   const refresh = () => {
     describe();

@@ -27,6 +27,7 @@ export function tick(value, unit) {
 /** @param {number} share from 0 to 1 */
 export function percent(share) {
   if (!Number.isFinite(share)) return "–";
+  if (share > 0 && share < 0.00005) return "<0.01%";
   return `${(share * 100).toFixed(share !== 0 && share < 0.01 ? 2 : 1)}%`;
 }
 

@@ -18,9 +18,13 @@ function frameItem(frame) {
   const isInlined = kind[frame] >= INLINED && kind[frame] < STUB;
   return element(
     "li",
-    { title: kindName(kind[frame]) },
-    methodLink(method[frame]),
-    line[frame] > 0 && element("span", "line", `:${line[frame]}`),
+    { className: "fitted", title: kindName(kind[frame]) },
+    element(
+      "span",
+      isInlined ? "site inlined" : "site",
+      methodLink(method[frame]),
+      line[frame] > 0 && element("span", "line", `:${line[frame]}`),
+    ),
     isInlined && element("span", "tag", "inlined"),
     element("span", "prefix", splitName(data.methods[method[frame]].name).prefix.slice(0, -1)),
   );

@@ -1,6 +1,6 @@
 // The tab of the chosen method.
 
-import { callsOf } from "./calls.js";
+import { chosenCalls } from "./calls.js";
 import { DOT_COLOURS, dotColour, histogram, scatter } from "./charts.js";
 import { TIERS, data } from "./data.js";
 import { button, byId, element, figure, fill, legendItem } from "./dom.js";
@@ -98,7 +98,7 @@ function drawLegend(calls) {
   const used = DOT_COLOURS.map(() => false);
   for (let at = 0; at < calls.length; at++) used[dotColour(calls[at])] = true;
   const items = DOT_COLOURS.map(
-    (name, index) => used[index] && legendItem(name, TIERS[index] ?? name),
+    (name, index) => used[index] && legendItem(name, TIERS[index] ?? "in doubt"),
   );
   fill(byId("scatter-legend"), ...items);
 }
@@ -107,8 +107,7 @@ export function mountMethod() {
   const [showHistogram, showScatter] = ["histogram", "scatter"].map((id) => plotIn(byId(id)));
   /** @param {Key[]} keys @param {(row: Row, calls: Uint32Array) => void} draw */
   const follow = (keys, draw) => {
-    const drawIfChosen = () =>
-      state.method !== NONE && draw(rowOf(state.method), callsOf(state.method));
+    const drawIfChosen = () => state.method !== NONE && draw(rowOf(state.method), chosenCalls());
     watch([...SCOPE, "metric", "method", ...keys], drawIfChosen, "method");
   };
   watch(["method"], () => {

@@ -2,7 +2,7 @@
 
 import { callsInBand } from "./calls.js";
 import { dotColour, DOT_COLOURS } from "./charts.js";
-import { STUB, TIERS, UNFINISHED, caveats, data, sampledStacks } from "./data.js";
+import { STUB, TIERS, UNFINISHED, caveats, data, framesOf, sampledStacks } from "./data.js";
 import { button, element, legendItem, meter } from "./dom.js";
 import { amount, counted, moment, percent } from "./format.js";
 import { frameList, methodLink } from "./frames.js";
@@ -16,20 +16,21 @@ const HOT_LINES = 5;
 
 /** @typedef {{stack: number, total: number, weight: number, count: number}} Path */
 
-/** @type {Uint32Array | undefined} */
+/** For each frame that was asked about, the first one seen with the same lines. @type {Uint32Array} */
 let firstOfItsLines;
+/** @type {Map<string, number>} */
+const framesByLines = new Map();
 
 /** The same path whatever the tiers of its frames, as a reader sees it. @param {number} stack */
 function sameLines(stack) {
-  if (!firstOfItsLines) {
-    const { parent, method, line } = data.frames;
-    const seen = new Map();
-    firstOfItsLines = new Uint32Array(parent.length);
-    for (let frame = 1; frame < parent.length; frame++) {
-      const key = `${firstOfItsLines[parent[frame]]} ${method[frame]} ${line[frame]}`;
-      if (!seen.has(key)) seen.set(key, frame);
-      firstOfItsLines[frame] = seen.get(key);
-    }
+  const { parent, method, line } = data.frames;
+  firstOfItsLines ??= new Uint32Array(parent.length);
+  if (!stack || firstOfItsLines[stack]) return firstOfItsLines[stack];
+  for (const frame of framesOf(stack).reverse()) {
+    if (firstOfItsLines[frame]) continue;
+    const key = `${firstOfItsLines[parent[frame]]} ${method[frame]} ${line[frame]}`;
+    firstOfItsLines[frame] = framesByLines.get(key) ?? frame;
+    framesByLines.set(key, firstOfItsLines[frame]);
   }
   return firstOfItsLines[stack];
 }

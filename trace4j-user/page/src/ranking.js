@@ -1,7 +1,7 @@
 // Each method's figures for the chosen JVM, time and metric. They are those of `trace4j report`
 // (src/analysis/report), worked out again here because the reader changes the choice.
 
-import { callsOf } from "./calls.js";
+import { callMask, partOf, sortedCalls } from "./calls.js";
 import {
   INLINED,
   STUB,
@@ -87,14 +87,14 @@ function addSamples(rows) {
   }
 }
 
-/** @param {Row} row */
-function addCalls(row) {
-  const { exit, weight, flags } = data.calls;
+/** @param {Row[]} rows */
+function addCalls(rows) {
+  const { method, exit, weight, flags } = data.calls;
   const [values, [wall, , offCpu]] = [data.values[state.metric], data.values];
-  const { slowed } = data.flags;
-  const calls = callsOf(row.method);
-  for (let at = 0; at < calls.length; at++) {
-    const call = calls[at];
+  const [shown, { slowed }, { resolutionNs }] = [callMask(), data.flags, data];
+  for (let call = 0; call < shown.length; call++) {
+    if (!shown[call]) continue;
+    const row = rows[method[call]];
     if (exit[call] === UNFINISHED) {
       row.unfinished++;
       continue;
@@ -104,33 +104,33 @@ function addCalls(row) {
     row.sum += weight[call] * values[call];
     row.wallNs += weight[call] * wall[call];
     row.offCpuNs += weight[call] * offCpu[call];
-    if (wall[call] < data.resolutionNs) row.unresolved += weight[call];
+    if (wall[call] < resolutionNs) row.unresolved += weight[call];
     if (flags[call] & slowed) row.slowed++;
   }
-  if (row.calls > 0) addSpread(row, calls);
+  rows.filter((row) => row.calls > 0).forEach(addSpread);
 }
 
-/** @param {Row} row @param {Uint32Array} calls ascending */
-function addSpread(row, calls) {
-  const { exit, weight } = data.calls;
-  const values = data.values[state.metric];
+/** @param {Row} row */
+function addSpread(row) {
+  const [{ calls, values, weights }, shown] = [sortedCalls(), callMask()];
+  const [first, last] = partOf(calls, row.method);
   const { floor } = data.metrics[state.metric];
   // The margin keeps rounding from skipping a value that lies exactly at a quantile.
   const whole = row.calls * (1 - 1e-9);
   row.mean = row.sum / row.calls;
   const capShare = 1 - OUTLIERS / row.timed;
   let [below, squares, capped] = [0, 0, 0];
-  for (let at = 0; at < calls.length; at++) {
-    const call = calls[at];
-    if (exit[call] === UNFINISHED || !weight[call]) continue;
-    const value = values[call];
+  for (let at = first; at < last; at++) {
+    const weight = weights[at];
+    if (!weight || !shown[calls[at]]) continue;
+    const value = values[at];
     if (below < 0.5 * whole) row.p50 = value;
     if (below < 0.99 * whole) row.p99 = value;
     if (below < capShare * whole) capped = value;
     row.max = value;
-    row.aboveMedian += weight[call] * Math.max(0, capped - row.p50 - floor);
-    squares += weight[call] * (value - row.mean) ** 2;
-    below += weight[call];
+    row.aboveMedian += weight * Math.max(0, capped - row.p50 - floor);
+    squares += weight * (value - row.mean) ** 2;
+    below += weight;
   }
   row.cov = Math.sqrt(squares / row.calls) / row.mean || 0;
 }
@@ -147,17 +147,13 @@ function lessCallees(rows, amountOf) {
     const counts = kind[frame] < INLINED && amounts[method[frame]] >= 0;
     nearest[frame] = counts ? method[frame] : nearest[parent[frame]];
   }
-  const { exit, weight, stack } = data.calls;
-  const values = data.values[state.metric];
+  const { exit, weight, stack, method: callee } = data.calls;
+  const [values, shown] = [data.values[state.metric], callMask()];
+  const shares = Float64Array.from(rows, (row) => (row.sum && amounts[row.method] / row.sum) || 0);
   const left = Float64Array.from(amounts);
-  for (const row of rows.filter((callee) => amounts[callee.method] > 0 && callee.sum > 0)) {
-    const [calls, share] = [callsOf(row.method), amounts[row.method] / row.sum];
-    for (let at = 0; at < calls.length; at++) {
-      const call = calls[at];
-      const caller = nearest[stack[call]];
-      if (caller >= 0 && exit[call] !== UNFINISHED)
-        left[caller] -= share * weight[call] * values[call];
-    }
+  for (let call = 0; call < shown.length; call++) {
+    const caller = shown[call] && exit[call] !== UNFINISHED ? nearest[stack[call]] : -1;
+    if (caller >= 0) left[caller] -= shares[callee[call]] * weight[call] * values[call];
   }
   return left.map((rest) => Math.max(0, rest || 0));
 }
@@ -186,7 +182,7 @@ function addGains(rows) {
 const allRows = derived([...SCOPE, "metric"], () => {
   const rows = data.methods.map((_, method) => newRow(method));
   addSamples(rows);
-  rows.forEach(addCalls);
+  addCalls(rows);
   addGains(rows);
   return rows;
 });

@@ -25,6 +25,8 @@ export const state = {
 /** @typedef {keyof typeof state} Key */
 /** @type {{keys: Key[], draw: () => void, tab?: Tab, stale: boolean}[]} */
 const watchers = [];
+/** Counts the updates. */
+let version = 0;
 
 /** The keys that decide which invocations and samples count. @type {Key[]} */
 export const SCOPE = ["jvm", "range"];
@@ -42,6 +44,7 @@ export function update(change) {
   const keys = /** @type {Key[]} */ (Object.keys(change));
   const changed = keys.filter((key) => state[key] !== change[key]);
   Object.assign(state, change);
+  version++;
   if (changed.includes("method") || changed.includes("metric")) state.band = null;
   for (const watcher of watchers) {
     watcher.stale ||= watcher.keys.some((key) => changed.includes(key));
@@ -57,12 +60,14 @@ export function update(change) {
  * @template T @param {Key[]} keys @param {() => T} compute @returns {() => T}
  */
 export function derived(keys, compute) {
-  /** @type {{inputs: unknown[], value: T} | undefined} */
+  /** @type {{version: number, inputs: unknown[], value: T} | undefined} */
   let kept;
   return () => {
+    if (kept?.version === version) return kept.value;
     if (!kept || kept.inputs.some((input, index) => input !== state[keys[index]])) {
-      kept = { inputs: keys.map((key) => state[key]), value: compute() };
+      kept = { version, inputs: keys.map((key) => state[key]), value: compute() };
     }
+    kept.version = version;
     return kept.value;
   };
 }

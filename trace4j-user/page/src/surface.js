@@ -62,6 +62,20 @@ export class Surface {
 }
 
 /**
+ * `Class.method`, less as much of the class as does not fit: neighbours often share it.
+ * @param {string} name @param {number} width
+ */
+export function fittedName(name, width) {
+  const room = Math.floor(width / CHARACTER_PX);
+  const dot = name.includes(" ") ? -1 : name.lastIndexOf(".");
+  if (name.length <= room || dot < 0) return name;
+  const classRoom = room - (name.length - dot);
+  return classRoom >= 3
+    ? `${name.slice(0, classRoom)}…${name.slice(dot + 1)}`
+    : name.slice(dot + 1);
+}
+
+/**
  * Writes as much of `text` as fits.
  * @param {CanvasRenderingContext2D} pen @param {string} text
  * @param {number} x @param {number} y @param {number} width

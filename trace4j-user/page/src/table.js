@@ -9,7 +9,7 @@ import { SCOPE, derived, state, update, watch } from "./state.js";
 
 /** @import { Row } from "./ranking.js" */
 
-const ROWS_AT_FIRST = 100;
+const ROWS_AT_FIRST = 50;
 
 /** @type {{key: keyof Row, label: string, title: string, text: (row: Row) => string}[]} */
 const COLUMNS = [
@@ -65,18 +65,26 @@ function line(row) {
   const findings = data.findings.filter(
     (finding) => finding.method === method && state.metric === data.metric,
   );
+  const isInlined = row.inlinedNs > row.totalNs / 2;
   const name = element(
-    "td",
-    { title: [fullName(method), ...findings.map(({ headline }) => headline), ...notes].join("\n") },
-    findings.length > 0 && element("span", "mark", "●"),
-    element("bdi", "", short),
+    "div",
+    {
+      className: "fitted",
+      title: [fullName(method), ...findings.map(({ headline }) => headline), ...notes].join("\n"),
+    },
+    element(
+      "span",
+      "name",
+      findings.length > 0 && element("span", "mark", "●"),
+      element("bdi", isInlined ? "inlined" : "", short),
+    ),
     row.slowed > row.timed / 10 && element("span", "tag warn", "slowed"),
-    row.inlinedNs > row.totalNs / 2 && element("span", "tag", "inlined"),
+    isInlined && element("span", "tag", "inlined"),
     element("span", "prefix", prefix.slice(0, -1)),
   );
   const cells = COLUMNS.map(({ text }) => element("td", "", text(row)));
   cells[0].prepend(meter(row.gain / ranking()[0].gain));
-  return element("tr", { onclick: () => update({ method }) }, name, ...cells);
+  return element("tr", { onclick: () => update({ method }) }, element("td", "", name), ...cells);
 }
 
 /** @param {number} count */

@@ -6,7 +6,7 @@ import { amount, moment } from "./format.js";
 import { chooseRange } from "./overview.js";
 import { sampledRows } from "./sampled-rows.js";
 import { NONE, state, update, watch } from "./state.js";
-import { Surface, label } from "./surface.js";
+import { Surface, fittedName, label } from "./surface.js";
 import { FONT, colour } from "./theme.js";
 import { bands, isSearchedFor } from "./tracks.js";
 
@@ -31,9 +31,13 @@ const pixelNs = () => spanNs / Math.max(1, surface.width - LABELS_PX);
 const xOf = (ns) => LABELS_PX + (ns - fromNs) / pixelNs();
 /** @param {number} x */
 const nsAt = (x) => fromNs + (x - LABELS_PX) * pixelNs();
-/** @param {Row} row @param {number} ns */
-const firstEndingAfter = (row, ns, low = row.first) =>
-  firstIndex(low, row.last, (mark) => row.end(mark) >= ns);
+
+/** Gallops from `low`, since the next pixel's mark is near. @param {Row} row @param {number} ns */
+function firstEndingAfter(row, ns, low = row.first) {
+  let step = 1;
+  for (; low + step < row.last && row.end(low + step - 1) < ns; step *= 2) low += step;
+  return firstIndex(low, Math.min(row.last, low + step), (mark) => row.end(mark) >= ns);
+}
 
 /** @param {Band[]} shown */
 function layOut(shown) {
@@ -91,21 +95,38 @@ function zoom(factor, aboutNs) {
 /** @param {CanvasRenderingContext2D} pen @param {Row} row @param {number} y */
 function paintRow(pen, row, y) {
   const right = surface.width;
+  const chosenFill = colour("accent", row.label && !row.holdsCalls ? "pale" : "plain");
+  /** By colour, since setting one costs more than a mark: left, width, opacity, and so on.
+   * @type {Map<string, number[]>} */
+  const boxes = new Map();
+  const labels = [];
   for (let mark = firstEndingAfter(row, fromNs); mark < row.last;) {
     const x = Math.max(LABELS_PX, Math.floor(xOf(row.start(mark))));
     if (x >= right) break;
     const width = Math.max(1, Math.min(right, Math.round(xOf(row.end(mark)))) - x);
-    pen.globalAlpha = !state.search || isSearchedFor(row, mark) ? 1 : 0.2;
+    const alpha = !state.search || isSearchedFor(row, mark) ? 1 : 0.2;
     const isChosen = state.method !== NONE && row.method(mark) === state.method;
-    pen.fillStyle = isChosen
-      ? colour("accent", row.label && !row.holdsCalls ? "pale" : "plain")
-      : row.fill(mark, width);
-    pen.fillRect(x, y, width > 3 ? width - 1 : width, row.height - 1);
-    if (row.label && width > 30) {
-      pen.fillStyle = colour(isChosen && row.holdsCalls ? "on-accent" : "text");
-      label(pen, row.label(mark), x + 5, y + row.height / 2, width - 10);
-    }
+    const style = isChosen ? chosenFill : row.fill(mark, width);
+    const alike = boxes.get(style) ?? [];
+    if (!alike.length) boxes.set(style, alike);
+    const [last, drawn] = [alike.length - 3, width > 3 ? width - 1 : width];
+    if (last >= 0 && alike[last] + alike[last + 1] === x && alike[last + 2] === alpha)
+      alike[last + 1] += drawn;
+    else alike.push(x, drawn, alpha);
+    if (row.label && width > 30) labels.push({ text: row.label(mark), x, width, alpha, isChosen });
     mark = firstEndingAfter(row, nsAt(x + width + 0.5), mark + 1);
+  }
+  for (const [style, alike] of boxes) {
+    pen.fillStyle = style;
+    for (let at = 0; at < alike.length; at += 3) {
+      pen.globalAlpha = alike[at + 2];
+      pen.fillRect(alike[at], y, alike[at + 1], row.height - 1);
+    }
+  }
+  for (const { text, x, width, alpha, isChosen } of labels) {
+    pen.globalAlpha = alpha;
+    pen.fillStyle = colour(isChosen && row.holdsCalls ? "on-accent" : "text");
+    label(pen, fittedName(text, width - 10), x + 5, y + row.height / 2, width - 10);
   }
   pen.globalAlpha = 1;
   if (row.holdsCalls && state.call >= row.first && state.call < row.last) {
@@ -147,6 +168,11 @@ function paint(pen) {
     pen.font = FONT;
     pen.fillStyle = colour("muted");
     label(pen, band.subtitle, indent, y + 26, LABELS_PX - indent - 6);
+    const stacksTop = rows[band.rows.length]?.top;
+    if (stacksTop) {
+      const captionY = Math.max(y + 41, stacksTop - top + 8);
+      label(pen, "Sampled stacks, not calls", indent, captionY, LABELS_PX - indent);
+    }
     for (const { row, top: rowTop } of rows) {
       if (rowTop - top < height && rowTop + row.height > top) paintRow(pen, row, rowTop - top);
     }

@@ -1,4 +1,4 @@
-// Headless Chromium that reaches no network.
+// Headless Chromium that reaches no network, and the steps that its scripts share.
 
 import { chromium } from "playwright-core";
 
@@ -16,4 +16,17 @@ export async function withPage(use, options = {}) {
   } finally {
     await browser.close();
   }
+}
+
+export const painted = (page) =>
+  page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+
+/** Drags across a plot, between two shares of its width. */
+export async function drag(page, plot, from, to, steps = 4) {
+  const { x, y, width, height } = await page.locator(`${plot} .u-over`).boundingBox();
+  await page.mouse.move(x + width * from, y + height / 2);
+  await page.mouse.down();
+  await page.mouse.move(x + width * to, y + height / 2, { steps });
+  await page.mouse.up();
+  await painted(page);
 }

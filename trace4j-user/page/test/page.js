@@ -3,9 +3,9 @@
 
 /* global modules */
 import assert from "node:assert/strict";
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
-import { withPage } from "./browser.js";
+import { drag, painted, withPage } from "./browser.js";
 
 const HOSTILE = "</script><img src=x onerror=alert`1`>";
 const [scenario, file, cases] = process.argv.slice(2);
@@ -13,8 +13,6 @@ const [scenario, file, cases] = process.argv.slice(2);
 const names = (page) => page.locator("#methods bdi").allTextContents();
 const choose = (page, name) =>
   page.locator("#methods bdi").getByText(name, { exact: true }).click();
-const painted = (page) =>
-  page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
 
 async function shows(page, selector, ...patterns) {
   await painted(page);
@@ -24,16 +22,6 @@ async function shows(page, selector, ...patterns) {
 
 async function press(page, ...keys) {
   for (const key of keys) await page.keyboard.press(key);
-  await painted(page);
-}
-
-/** Drags across a plot, between two shares of its width. */
-async function drag(page, plot, from, to) {
-  const { x, y, width, height } = await page.locator(`${plot} .u-over`).boundingBox();
-  await page.mouse.move(x + width * from, y + height / 2);
-  await page.mouse.down();
-  await page.mouse.move(x + width * to, y + height / 2, { steps: 4 });
-  await page.mouse.up();
   await painted(page);
 }
 
@@ -166,31 +154,12 @@ const SCENARIOS = {
     await shows(page, "#flame-hint", /No samples/);
   },
 
-  async has_a_million_calls(page, openingMs) {
+  async has_a_million_calls(page) {
     await shows(page, "#subject", /1,000,034 timed calls/);
     await choose(page, "Cart.price");
     await shows(page, "#method-head", /Timed 333,334/);
-    const timed = async (name, action, repeats = 1) => {
-      const start = performance.now();
-      for (let count = 0; count < repeats; count++) await action(count).then(() => painted(page));
-      console.log(`${name}: ${((performance.now() - start) / repeats).toFixed(0)} ms`);
-    };
-    console.log(
-      `\n${(statSync(file).size / 1e6).toFixed(1)} MB, opened in ${openingMs.toFixed(0)} ms`,
-    );
-    const key = (name) => () => page.keyboard.press(name);
-    const update = (change) => page.evaluate((it) => modules["./state.js"].update(it), change);
-    await timed(
-      "another method",
-      (count) => choose(page, ["Cart.checkout", "Cart.price"][count % 2]),
-      6,
-    );
-    await timed("another range", (count) => update({ range: [count * 1e9, 3000e9] }), 4);
-    await timed("another metric", (count) => update({ metric: (count + 1) % 2 }), 2);
-    await timed("opening the timeline", key("2"));
-    await timed("a step of zoom", key("w"), 20);
-    await shows(page, "#timeline-span", /2\.86 ms in sight/);
-    await timed("opening the flame graph", key("3"));
+    await press(page, "2", ...Array(20).fill("w"));
+    await shows(page, "#timeline-span", /3\.18 ms in sight/);
   },
 };
 
@@ -200,10 +169,9 @@ await withPage(async (page) => {
   page.on("pageerror", (error) => page.faults.push(error.stack));
   page.on("console", (message) => message.type() === "error" && page.faults.push(message.text()));
   page.on("request", (request) => request.url() !== url && page.faults.push(request.url()));
-  const start = performance.now();
   await page.goto(url);
   await page.locator("#status", { hasText: "Opening" }).waitFor({ state: "hidden" });
   assert.deepEqual(page.faults, []);
-  await SCENARIOS[scenario](page, performance.now() - start);
+  await SCENARIOS[scenario](page);
   assert.deepEqual(page.faults, []);
 });
