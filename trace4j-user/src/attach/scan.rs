@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use rustc_hash::FxHashMap;
 
 use super::follow::Context;
@@ -23,8 +24,11 @@ const HOST_PERIOD: Duration = Duration::from_millis(100);
 /// A command's JVMs may be short-lived, and are what the user came for.
 const COMMAND_PERIOD: Duration = Duration::from_millis(10);
 
-/// For hosts that hide the last id, as LXCFS does.
-const FULL_SCAN_PERIOD: Duration = Duration::from_secs(30);
+/// For a JVM that was missed: a look can fail for want of descriptors, say.
+const FULL_SCAN_PERIOD: Duration = Duration::from_secs(300);
+
+/// Where another file covers the kernel's, as with LXCFS, its last id means nothing.
+const BLIND_SCAN_PERIOD: Duration = Duration::from_secs(1);
 
 /// With more new ids than this, listing the processes is quicker.
 const MAX_NEW_IDS: u32 = 1000;
@@ -35,6 +39,10 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 pub fn all_pids() -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn is_the_kernels(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|system| system.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
 fn last_id(loadavg: &File) -> Option<u32> {
@@ -66,13 +74,14 @@ struct Candidate {
 /// Starts a follower for every JVM, or every one of `family`, until the tracer detaches.
 pub fn run(context: &Arc<Context>, family: Option<Family>) {
     let period = if family.is_some() { COMMAND_PERIOD } else { HOST_PERIOD };
-    let loadavg = File::open("/proc/loadavg").ok();
+    let loadavg = File::open("/proc/loadavg").ok().filter(is_the_kernels);
+    let full_scan_period = if loadavg.is_some() { FULL_SCAN_PERIOD } else { BLIND_SCAN_PERIOD };
     let mut candidates = FxHashMap::<u32, Candidate>::default();
     let (mut seen_id, mut next_full_scan) = (0, Instant::now());
     loop {
         let (newest_id, now) = (loadavg.as_ref().and_then(last_id).unwrap_or(0), Instant::now());
         let ids = if now >= next_full_scan || newest_id.wrapping_sub(seen_id) > MAX_NEW_IDS {
-            next_full_scan = now + FULL_SCAN_PERIOD;
+            next_full_scan = now + full_scan_period;
             all_pids()
         } else {
             (seen_id + 1..=newest_id).collect()

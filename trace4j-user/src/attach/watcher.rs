@@ -18,6 +18,7 @@ use super::process::{Process, Status, check_proc_mount};
 use super::waiter::{GRACE, STEP, any_ready};
 use super::{Event, Selector, Targets, launch, scan};
 use crate::hotspot::Memory;
+use crate::text::say;
 
 /// Followers wait their turn when so many events are unread, which bounds memory.
 const MAX_UNREAD_EVENTS: usize = 32;
@@ -62,6 +63,9 @@ impl Watcher {
                 }
             }
             Targets::All(selector) => {
+                if !Status::of("self")?.may_read_any_process() {
+                    say("warning: without CAP_SYS_PTRACE, the JVMs of other users are not seen");
+                }
                 context(Some(selector)).spawn(|context| scan::run(context, None))?;
             }
             Targets::Command(words) => {

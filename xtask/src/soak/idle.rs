@@ -15,7 +15,7 @@ use crate::bench::process::{Process, monotonic_ns};
 
 const IDLE_PROCESSES: usize = 300;
 
-/// Has a rotation of the default spool in it, and two full scans.
+/// Has a rotation of the default spool in it.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 const JVMS: usize = 50;
 const MAX_DELAY_MS: f64 = 200.0;
