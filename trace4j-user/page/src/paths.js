@@ -76,14 +76,26 @@ export function callPaths(isTimed) {
   const paths = [...(isTimed ? timedPaths() : sampledPaths()).values()];
   paths.sort((a, b) => b.total - a.total || b.weight - a.weight);
   const total = paths.reduce((sum, path) => sum + path.total, 0);
+  /** The method and line of each frame of the path listed last. @type {string[]} */
+  let above = [];
   /** @param {Path} path */
   const item = (path) => {
+    const { method, line, parent } = data.frames;
+    const sites = framesOf(path.stack).map((frame) => `${method[frame]} ${line[frame]}`);
+    // A path that begins like the one above would look the same, so it starts where they part.
+    const shared = sites.findIndex((site, at) => site !== above[at]);
+    const skipped = shared >= FRAMES_AT_FIRST ? shared : 0;
+    above = sites;
+    let { stack } = path;
+    for (let count = 0; count < skipped; count++) stack = parent[stack];
+    const frames = frameList(stack, FRAMES_AT_FIRST - Math.sign(skipped));
+    if (skipped) frames.prepend(element("li", "quiet", `${skipped} callers as above, then`));
     const facts = isTimed
       ? [`mean ${measured(path.total / path.weight)}`, `${path.count.toLocaleString("en")} timed`]
       : [amount(path.total, "ns")];
     const lines = facts.map((text) => element("div", "quiet", text));
     const share = element("div", "", element("b", "", percent(path.total / total)), ...lines);
-    return element("div", "path", share, frameList(path.stack, FRAMES_AT_FIRST));
+    return element("div", "path", share, frames);
   };
   const list = element("div", "");
   const showMore = () => {

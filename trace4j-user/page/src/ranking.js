@@ -14,8 +14,7 @@ import {
 import { amount } from "./format.js";
 import { SCOPE, derived, state } from "./state.js";
 
-export const GAIN_MEANING =
-  "its own cost, or what its slow calls cost beyond the median, whichever is more";
+export const GAIN_MEANING = "its own cost, or what its slow calls cost beyond the median";
 
 /** So few calls may be chance: they count only as much as the next. */
 const OUTLIERS = 3;

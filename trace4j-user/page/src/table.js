@@ -134,7 +134,7 @@ export function mountTable() {
   fill(
     byId("ranking-note"),
     element("span", "mark", "●"),
-    `has a finding. To gain: ${GAIN_MEANING}.`,
+    `has a finding. Italics: inlined. To gain: ${GAIN_MEANING}.`,
   );
   watch([...SCOPE, "metric", "search", "sort"], () => {
     draw();

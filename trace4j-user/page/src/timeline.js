@@ -171,7 +171,7 @@ function paint(pen) {
     const stacksTop = rows[band.rows.length]?.top;
     if (stacksTop) {
       const captionY = Math.max(y + 41, stacksTop - top + 8);
-      label(pen, "Sampled stacks, not calls", indent, captionY, LABELS_PX - indent);
+      label(pen, "Sampled stacks", indent, captionY, LABELS_PX - indent);
     }
     for (const { row, top: rowTop } of rows) {
       if (rowTop - top < height && rowTop + row.height > top) paintRow(pen, row, rowTop - top);

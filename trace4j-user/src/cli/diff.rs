@@ -122,7 +122,10 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
         page.table(&table);
     }
     page.blank();
-    if with(Verdict::TooFewCalls) > compared {
+    let is_undertimed = |it: &&Comparison| {
+        it.verdict == Verdict::TooFewCalls && was_seen(&it.old) && was_seen(&it.new)
+    };
+    if diff.methods.iter().filter(is_undertimed).count() > compared {
         let advice = "Most methods were timed too seldom. Record for longer, or name those that \
                       matter with record --method.";
         page.say("", Tone::Plain, advice);
@@ -148,6 +151,10 @@ fn write(page: &mut Page, diff: &Diff, metric: Metric, noun: &str, top: usize) {
     page.say("", Tone::Faint, &method);
 }
 
+fn was_seen(method: &Estimate) -> bool {
+    method.invocations > 0 || method.share > 0.0
+}
+
 fn row(comparison: &Comparison, name: String, metric: Metric) -> Row {
     let Comparison { old, new, interval, .. } = comparison;
     let mean = |it: &Estimate| if it.invocations > 0 { metric.show(it.mean) } else { "-".into() };
@@ -157,6 +164,8 @@ fn row(comparison: &Comparison, name: String, metric: Metric) -> Row {
         Verdict::Unchanged => (Tone::Plain, ""),
         Verdict::CompiledDifferently => (Tone::Faint, "(compiled differently)"),
         Verdict::Unresolved => (Tone::Faint, "(too short to resolve)"),
+        Verdict::TooFewCalls if !was_seen(old) => (Tone::Faint, "(new)"),
+        Verdict::TooFewCalls if !was_seen(new) => (Tone::Faint, "(gone)"),
         Verdict::TooFewCalls => (Tone::Faint, "(too few calls)"),
     };
     let cells = vec![

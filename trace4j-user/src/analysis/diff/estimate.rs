@@ -70,7 +70,11 @@ impl Estimate {
     /// From 0 to 1: how unlike each other two methods' tiers, or their shares of inlining, are.
     pub(super) fn code_distance(&self, other: &Self) -> f64 {
         let tiers: f64 = self.tiers.iter().zip(other.tiers).map(|(a, b)| (a - b).abs()).sum();
-        f64::max(tiers / 2.0, (self.inlined_share - other.inlined_share).abs())
+        f64::max(tiers / 2.0, self.inlining_distance(other))
+    }
+
+    pub(super) fn inlining_distance(&self, other: &Self) -> f64 {
+        (self.inlined_share - other.inlined_share).abs()
     }
 }
 

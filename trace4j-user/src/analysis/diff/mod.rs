@@ -33,6 +33,9 @@ const MIN_METHODS_FOR_DRIFT: usize = 5;
 /// More than this, in every method, is more likely the program's doing.
 const MAX_COMMON_DRIFT: f64 = 0.35;
 
+/// Past this, the JIT treated a method differently in the two recordings.
+const MAX_CODE_DISTANCE: f64 = 0.25;
+
 #[derive(Debug, Serialize)]
 pub struct Diff {
     pub metric: String,
@@ -161,7 +164,7 @@ impl Comparison {
             Verdict::TooFewCalls
         } else if metric.is_time() && old.mean.max(new.mean) < floor {
             Verdict::Unresolved
-        } else if !(old.named && new.named) && old.code_distance(&new) > 0.25 {
+        } else if !(old.named && new.named) && old.code_distance(&new) > MAX_CODE_DISTANCE {
             Verdict::CompiledDifferently
         } else {
             Verdict::Unchanged
@@ -221,6 +224,9 @@ fn shifts(
         let error = (pooled * (1.0 - pooled) * (1.0 / samples[0] + 1.0 / samples[1])).sqrt();
         let lag = (new.jit_lag - old.jit_lag).abs().exp();
         let factor = 2.0 * preempted_share.map_or(1.0, |share| (1.0 + share) * lag);
+        // The samples of inlined code may be laid to its neighbours, though not nearly all of them.
+        let factor =
+            if old.inlining_distance(new) > MAX_CODE_DISTANCE { 5.0 * factor } else { factor };
         most >= factor * least && most - least >= 0.1 + critical * error
     };
     let shift = |((method, _), (old, new)): (&(String, String), &(Estimate, Estimate))| Shift {
