@@ -74,7 +74,7 @@ const SCENARIOS = {
     assert.deepEqual(await names(page), ["Cart.checkout"]);
     await press(page, "Enter");
     await shows(page, "#method-head", /shop\.Cart\.checkout\(\)/, /Timed 400/, /Max 8\.10 ms/);
-    await shows(page, "#paths", /Server\.handle:31inlined/, /Thread\.run:840/);
+    await shows(page, "#paths", /Server\.handle :31 inlined/, /Thread\.run :840/);
 
     await shows(page, "#lines", /100\.0% Cart\.price line 12/);
 
@@ -84,7 +84,7 @@ const SCENARIOS = {
     await page.getByText("Show in the timeline").click();
     await shows(page, "#timeline-span", /12\.[12] ms in sight/);
     await page.locator("#timeline canvas").click({ position: { x: 560, y: 102 } });
-    await shows(page, "#inspector", /One call of Cart\.price/, /Cart\.checkout:12/);
+    await shows(page, "#inspector", /One call of Cart\.price/, /Cart\.checkout :12/);
     await page.locator("#timeline canvas").click({ position: { x: 60, y: 72 } });
     await painted(page);
     await page.locator("#timeline canvas").hover({ position: { x: 560, y: 130 } });
