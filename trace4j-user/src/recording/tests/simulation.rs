@@ -187,3 +187,28 @@ fn named_windows_of_a_fixed_count_are_weighted_without_bias() {
 fn named_windows_of_a_fixed_length_are_weighted_without_bias() {
     check(Scheduler::NamedByTime);
 }
+
+/// The last part has no length: it holds the call that was in progress when the window stopped.
+#[test]
+fn a_window_in_parts_is_weighted_as_one() {
+    let mut made = Synthetic::new();
+    for id in 0..10 {
+        let open_ns = START_NS + id * 200 * MS;
+        let close_ns = open_ns + 100 * MS;
+        let mut calls: Vec<_> =
+            (0..10).map(|n| made.call("A.work", open_ns + n * 10 * MS, MS)).collect();
+        let last = calls.split_off(9);
+        let named = |unwatched_before_ns| Selection::Named { unwatched_before_ns };
+        let parts = [
+            (calls, open_ns, named(100 * MS), WindowEnd::Continues),
+            (last, close_ns - 1, named(0), WindowEnd::Deadline),
+        ];
+        for (calls, open_ns, selection, end) in parts {
+            let window = Window { id, open_ns, close_ns, selection, end, ..made.window_of(calls) };
+            made.push(Record::Window(window));
+        }
+    }
+    let mut count = 0.0;
+    made.open().for_each_call(|call| count += call.weight).unwrap();
+    assert!((count - 200.0f64).abs() < 2.0, "{count}");
+}

@@ -1,0 +1,187 @@
+//! Weights for windows on a named method: their calls share the time in which it went unwatched.
+
+use rustc_hash::FxHashMap;
+
+use crate::recording::model::*;
+
+/// Fewer calls, or less time, may happen to lie close together, and say nothing of the rate.
+const CALLS_TO_SHOW_A_RATE: usize = 3;
+const TIME_TO_SHOW_A_RATE_NS: u64 = 5_000_000;
+
+/// More than this was a preemption that began in a trap, and would have come without it too.
+const MAX_PROBE_PER_CALL_NS: u64 = 200_000;
+
+/// A window, which may have been written in several parts.
+struct Whole {
+    id: u64,
+    /// Of its parts.
+    ordinals: Vec<usize>,
+    unwatched_before_ns: u64,
+    watched_ns: u64,
+    calls: usize,
+    untimed_calls: u64,
+    stopped_by_count: bool,
+}
+
+impl Whole {
+    fn goes_by_count(&self) -> bool {
+        self.stopped_by_count && self.ordinals.len() == 1 && self.calls >= CALLS_TO_SHOW_A_RATE
+    }
+
+    /// It saw calls but timed none, so it has nothing to carry a weight.
+    fn is_gap(&self) -> bool {
+        self.calls == 0 && self.untimed_calls != 0
+    }
+
+    fn shows_a_rate(&self) -> bool {
+        let is_long = self.watched_ns >= TIME_TO_SHOW_A_RATE_NS;
+        let has_enough =
+            if self.stopped_by_count { self.calls >= CALLS_TO_SHOW_A_RATE } else { is_long };
+        has_enough && !self.is_gap()
+    }
+}
+
+/// By JVM, thread and target.
+#[derive(Default)]
+pub struct Builder(FxHashMap<(JvmId, u32, MethodId), Vec<Whole>>);
+
+/// What a window speaks for beyond itself.
+#[derive(Clone, Copy)]
+enum Share {
+    /// So much time, at the rate that its calls show.
+    UnwatchedNs(f32),
+    /// So many times the time that it watched.
+    Multiple(f32),
+}
+
+/// By the ordinal of a window's part.
+#[derive(Default)]
+pub struct Weights(Vec<Share>);
+
+fn targets(window: &Window) -> impl Iterator<Item = &Invocation> {
+    window.invocations.iter().filter(|call| call.method == window.target)
+}
+
+fn probe_ns(window: &Window) -> u64 {
+    let calls = window.invocations.len() as u64 + u64::from(window.untimed_calls);
+    window.probe_ns.min(calls * MAX_PROBE_PER_CALL_NS)
+}
+
+impl Builder {
+    pub fn add(
+        &mut self,
+        ordinal: usize,
+        part: &Window,
+        thread: &Thread,
+        unwatched_before_ns: u64,
+    ) {
+        let windows = self.0.entry((thread.jvm, thread.tid, part.target)).or_default();
+        let mut whole = windows.pop_if(|whole| whole.id == part.id).unwrap_or(Whole {
+            id: part.id,
+            ordinals: Vec::with_capacity(1),
+            unwatched_before_ns,
+            watched_ns: 0,
+            calls: 0,
+            untimed_calls: 0,
+            stopped_by_count: false,
+        });
+        let watched_ns = part.close_ns.saturating_sub(part.open_ns).saturating_sub(probe_ns(part));
+        whole.ordinals.push(ordinal);
+        whole.watched_ns = whole.watched_ns.saturating_add(watched_ns);
+        whole.calls += targets(part).count();
+        whole.untimed_calls += u64::from(part.untimed_calls);
+        whole.stopped_by_count = matches!(part.end, WindowEnd::Full | WindowEnd::TrapsSpent);
+        windows.push(whole);
+    }
+
+    pub fn finish(self, all_windows: usize) -> Weights {
+        let mut shares =
+            vec![Share::Multiple(0.0); if self.0.is_empty() { 0 } else { all_windows }];
+        for windows in self.0.values() {
+            for (whole, unwatched_ns) in windows.iter().zip(share_gaps(windows)) {
+                let watched_ns = whole.watched_ns.max(whole.calls.max(1) as u64 * RESOLUTION_NS);
+                let share = match whole.goes_by_count() {
+                    true => Share::UnwatchedNs(unwatched_ns),
+                    false => Share::Multiple(unwatched_ns / watched_ns as f32),
+                };
+                whole.ordinals.iter().for_each(|ordinal| shares[*ordinal] = share);
+            }
+        }
+        Weights(shares)
+    }
+}
+
+/// Gives each gap to the windows on both sides of the one that ends it, half each. That one gets
+/// none: after a short gap it is still inside the last burst, so it would count bursts short.
+fn share_gaps(windows: &[Whole]) -> Vec<f32> {
+    let with_calls = |whole: &Whole| whole.calls != 0;
+    // Where the user asked for windows of one or two calls, there is nothing better.
+    let is_any_sound = windows.iter().any(Whole::shows_a_rate);
+    let speaks =
+        |whole: &Whole| if is_any_sound { whole.shows_a_rate() } else { with_calls(whole) };
+    let speakers: Vec<_> = (0..windows.len()).filter(|index| speaks(&windows[*index])).collect();
+    let mut unwatched_ns = vec![0.0; windows.len()];
+    let Some(last) = speakers.len().checked_sub(1) else { return unwatched_ns };
+    let mut next: usize = 0;
+    for whole in windows {
+        let own_ns = if whole.is_gap() { whole.watched_ns } else { 0 };
+        for neighbour in [next.saturating_sub(1), last.min(next + 1)] {
+            unwatched_ns[speakers[neighbour]] +=
+                (whole.unwatched_before_ns as f32 + own_ns as f32) / 2.0;
+        }
+        next += usize::from(speaks(whole));
+    }
+    unwatched_ns
+}
+
+impl Weights {
+    pub fn of(&self, ordinal: usize, window: &Window) -> Vec<f64> {
+        let targets: Vec<_> = targets(window).collect();
+        let timed = targets.len() as f64;
+        let seen_per_timed = (timed + f64::from(window.untimed_calls)) / timed;
+        let unseen = match self.0.get(ordinal).copied().unwrap_or(Share::Multiple(0.0)) {
+            Share::Multiple(multiple) => vec![f64::from(multiple); targets.len()],
+            Share::UnwatchedNs(unwatched_ns) => {
+                let rates = call_rates(window, &targets).into_iter();
+                rates.map(|calls_per_ns| f64::from(unwatched_ns) * calls_per_ns / timed).collect()
+            }
+        };
+        let mut unseen = unseen.into_iter();
+        // A callee follows the call that it is part of, and stands for as many.
+        let mut weight = 1.0;
+        let weigh = |call: &Invocation| {
+            if let Some(unseen) = (call.method == window.target).then(|| unseen.next()).flatten() {
+                weight = seen_per_timed * (1.0 + unseen);
+            }
+            weight
+        };
+        window.invocations.iter().map(weigh).collect()
+    }
+}
+
+/// For each call, the rate of calls when the window opened, estimated without that call's gap.
+///
+/// A window that opens at a random moment waits `r` for its first call and then sees `k` gaps
+/// that add up to `s`. Averaged over that moment, `(k + 1) s / (r + s)²` is the true rate, for
+/// steady, random and bursty arrivals alike.
+fn call_rates(window: &Window, calls: &[&Invocation]) -> Vec<f64> {
+    let count = calls.len() as f64;
+    let floor_ns = RESOLUTION_NS as f64;
+    let probe_ns = probe_ns(window) as f64 / count;
+    let gaps_ns: Vec<f64> = calls
+        .windows(2)
+        .map(|pair| pair[1].start_ns.saturating_sub(pair[0].start_ns) as f64 - probe_ns)
+        .collect();
+    let all_gaps_ns: f64 = gaps_ns.iter().sum();
+    let wait_ns =
+        calls.first().map_or(0, |first| first.start_ns.saturating_sub(window.open_ns)) as f64;
+    let rate = |index: usize| {
+        let (gaps, sum_ns) = match gaps_ns.get(index) {
+            Some(own_ns) => (count - 2.0, all_gaps_ns - own_ns),
+            None => (count - 1.0, all_gaps_ns),
+        };
+        let sum_ns = sum_ns.max(gaps * floor_ns);
+        (gaps + 1.0) * sum_ns / (wait_ns + sum_ns).powi(2)
+    };
+    (0..calls.len()).map(rate).collect()
+}
