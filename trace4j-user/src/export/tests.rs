@@ -23,15 +23,17 @@ fn a_json_line_has_every_field() {
     let mut made = Synthetic::with_header(header);
     let call = made.call("[truncated];a.A.run:3;%Stub;+a.B.help;^a.C.work(I)J", START_NS, 9 * MS);
     let (exit, flags) = (Exit::Exception, Flags::STACK_INFERRED | Flags::SLOWED_IO);
-    made.window(vec![Invocation { cpu_ns: 5, counters: vec![7], exit, flags, ..call }]);
+    let window =
+        made.window_of(vec![Invocation { cpu_ns: 5, counters: vec![7], exit, flags, ..call }]);
+    made.push(Record::Window(Window { trap_cost_ns: 4700, ..window }));
     made.push(Record::GcPause(GcPause { jvm: made.jvm, start_ns: START_NS, duration_ns: 40 }));
     let expected = json!({
         "host": "synthetic", "pid": 4242, "tid": 5001, "thread": "main",
         "method": "a.C.work", "descriptor": "(I)J", "tier": "c1",
         "start_ns": START_NS, "end_ns": START_NS + 9 * MS, "wall_ns": 9 * MS, "cpu_ns": 5,
         "alloc_bytes": 0, "gc_pause_ns": 40, "counters": {"page-faults": 7},
-        "window": 1, "weight": 1.0, "exit": "exception", "flags": ["stack_inferred", "slowed_io"],
-        "stack_inferred": true, "stack_truncated": true,
+        "window": 1, "trap_ns": 4700, "weight": 1.0, "exit": "exception",
+        "flags": ["stack_inferred", "slowed_io"], "stack_inferred": true, "stack_truncated": true,
         "stack": [
             {"method": "a.A.run", "line": 3, "inlined": false},
             {"method": "a.B.help", "line": null, "inlined": true},

@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::jvm::{Jvm, Workload};
 use super::process::Process;
-use super::recording::{Method, Recording};
+use super::recording::{Method, Recording, trap_costs_ns};
 use super::tracer::{Loader, Tracer};
 use super::{Bench, print_heading, print_row};
 
@@ -38,6 +38,8 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         "Calls a second and busy core",
         "Top methods with 30 calls",
         "Bytes a call",
+        "Samples, traps, arming, switches",
+        "Trap with an inferred path, and empty",
     ];
     print_heading(&format!("Footprint and yield in {} s", length.as_secs()), &columns);
     let mut neglected = Vec::new();
@@ -51,6 +53,9 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         let (peak_mb, ebpf_mb) =
             (loader.process.megabytes("VmHWM")?, loader.process.ebpf_megabytes());
         let recording = loader.stop()?;
+        let [trap_ns, empty_ns] = trap_costs_ns(bench)?.map(|ns| ns as f64);
+        let cost = recording.overhead().context("the recording has no account of its cost")?;
+        let shares = [cost.samples_share, cost.traps_share, cost.arming_share, cost.switches_share];
 
         let (one_mb, loader) = rss_on(bench, &["-p", &pid])?;
         jvm.idle()?;
@@ -78,6 +83,13 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
             &format!("{:.0}", recording.calls_per_second() / busy[1]),
             &format!("{} of {}", timed.len(), top.len()),
             &format!("{:.1}", recording.size_bytes as f64 / recording.invocations as f64),
+            &shares.map(|share| format!("{:.2}%", share * 100.0)).join(", "),
+            &format!(
+                "{:.1} µs, {:.1} µs: {:.2}×",
+                trap_ns / 1e3,
+                empty_ns / 1e3,
+                trap_ns / empty_ns
+            ),
         ]);
     }
     if !neglected.is_empty() {

@@ -42,8 +42,22 @@ struct Quality {
 }
 
 #[derive(Deserialize)]
-struct Overhead {
+pub struct Overhead {
     share: f64,
+    pub samples_share: f64,
+    pub traps_share: f64,
+    pub arming_share: f64,
+    pub switches_share: f64,
+}
+
+/// Part of a line of `export --format jsonl`.
+#[derive(Deserialize)]
+struct Call {
+    start_ns: u64,
+    end_ns: u64,
+    wall_ns: u64,
+    trap_ns: u64,
+    stack_inferred: bool,
 }
 
 impl Recording {
@@ -57,14 +71,19 @@ impl Recording {
         let report = serde_json::from_str(&report).context("cannot read the report")?;
         Ok(Self {
             size_bytes: path.metadata()?.len(),
-            first_call_ns: first_call_ns(bench)?,
+            // Windows are written as they close, so the earliest call is among the first.
+            first_call_ns: calls(bench, 200)?.iter().map(|call| call.end_ns).min(),
             ..report
         })
     }
 
     /// The share of the JVM's time that trace4j says it took.
     pub fn own_account(&self) -> Option<f64> {
-        self.quality.overhead.as_ref().map(|overhead| overhead.share)
+        self.overhead().map(|overhead| overhead.share)
+    }
+
+    pub fn overhead(&self) -> Option<&Overhead> {
+        self.quality.overhead.as_ref()
     }
 
     pub fn calls_per_second(&self) -> f64 {
@@ -72,16 +91,22 @@ impl Recording {
     }
 }
 
-fn first_call_ns(bench: &Bench) -> Result<Option<u64>> {
-    #[derive(Deserialize)]
-    struct Call {
-        end_ns: u64,
-    }
+fn calls(bench: &Bench, most: usize) -> Result<Vec<Call>> {
     let mut export = Command::new(&bench.trace4j);
     export.arg("export").arg(Recording::path(bench)).args(["--format", "jsonl"]);
     let mut export = Process::start(export.stdout(Stdio::piped()))?;
     let lines = BufReader::new(export.0.stdout.take().context("no pipe")?).lines();
-    // Windows are written as they close, so the earliest call is among the first.
-    let ends = lines.take(200).map(|line| Ok(serde_json::from_str::<Call>(&line?)?.end_ns));
-    Ok(ends.collect::<Result<Vec<_>>>()?.into_iter().min())
+    lines.take(most).map(|line| Ok(serde_json::from_str(&line?)?)).collect()
+}
+
+/// The medians of an entry trap that inferred its path, and of a trap without a program.
+pub fn trap_costs_ns(bench: &Bench) -> Result<[u64; 2]> {
+    let mut calls = calls(bench, usize::MAX)?;
+    // What is taken out of a call of no length may have been cut short.
+    calls.retain(|call| call.stack_inferred && call.wall_ns > 0);
+    let mut median = |figure: fn(&Call) -> u64| {
+        calls.sort_unstable_by_key(figure);
+        calls.get(calls.len() / 2).map(figure).context("no path was inferred")
+    };
+    Ok([median(|call| call.end_ns - call.start_ns - call.wall_ns)?, median(|call| call.trap_ns)?])
 }
