@@ -101,7 +101,11 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
 
 fn right_or_flagged(java: Java, tier: Tier, method: &str) -> Result<()> {
     let recorder = Recorder::attached(java.out_of_line("Hazards::*"));
-    let recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
+    let mut recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
+    // Every window in the interpreter slows the reads, so those on other methods would take the budget.
+    if tier == Tier::Interpreted && method == "Hazards.readFile" {
+        recorder = recorder.options(["--method", method]);
+    }
     let recording = recorder.until_calls(method, 2 * CALLS).record()?;
     let (flagged, plain): (Vec<_>, _) = (recording.calls_of(method, 2 * CALLS)?.into_iter())
         .partition(|call| call.has_flag("slowed_loop") || call.has_flag("slowed_io"));

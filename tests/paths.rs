@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
-use trace4j::recording::{FrameKind, StackState, Tier};
+use trace4j::recording::{FrameKind, Overhead, StackState, Tier};
 
 use crate::support::{
     Java, Jdk, Jdks, Recorder, Suite, ensure_mostly, ensure_share, ensure_statistic, java_frames,
@@ -110,6 +110,10 @@ fn recursion(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
     ensure_mostly("calls", &shapes, 1.0, |(root, descents)| is_right(root, *descents))?;
 
     let trace = recording.trace()?;
+    // Such a stack is dear to walk: at 10,000 frames, walking every sample would take it all.
+    let total = |part: fn(&Overhead) -> u64| trace.overheads.iter().map(part).sum::<u64>() as f64;
+    let sampling = total(|spent| spent.samples_ns) / total(Overhead::basis_ns);
+    ensure_statistic(sampling < 0.04, format!("samples took {:.1}%", 100.0 * sampling))?;
     let mut shapes = Vec::new();
     for sample in &trace.samples {
         let frames = java_frames(&trace, sample.stack);

@@ -75,7 +75,8 @@ pub struct Plan {
     pub max_ticks: u32,
     /// Nonzero if any watch is on data rather than on code.
     pub watches_data: u32,
-    pub unused: u32,
+    /// It stops when its traps have spent so long in the program, as on very deep stacks. 0 for never.
+    pub max_program_ns: u32,
 }
 
 shared_enum!(
@@ -337,6 +338,10 @@ impl Window {
     pub fn spend(&mut self, machine: impl Machine, watch_index: u32, now_ns: u64) {
         let index = index_below::<MAX_WATCHES>(watch_index);
         count(&mut self.status.hits[index], 1);
+        let max_program_ns = u64::from(self.plan.max_program_ns);
+        if max_program_ns != 0 && self.status.trap_program_ns > max_program_ns {
+            self.stop(Stop::TRAPS_SPENT, now_ns);
+        }
         let Watch { address, role, limit } = self.plan.watches[index];
         if self.status.hits[index] < limit || matches!(role, Role::ECHO_AFTER | Role::ECHO_BEFORE) {
             return;

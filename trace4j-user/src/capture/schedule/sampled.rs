@@ -14,9 +14,8 @@ use crate::hotspot::Hotspot;
 use crate::naming::{Namer, Paths, PhysicalFrame};
 use crate::recording::Flags;
 
-/// A sample counts 1 for its innermost method. The callers share this much, up to a most for each.
-const CALLERS_WEIGHT: f32 = 2.0;
-const MAX_CALLER_WEIGHT: f32 = 0.25;
+/// A sample counts 1 for its innermost method, this much for its caller, and less further out.
+const CALLER_WEIGHT: f32 = 0.25;
 
 /// A call in progress may use this much before it is given up. The first call of a method gets
 /// less, since it may well be a whole phase of the program.
@@ -83,11 +82,13 @@ impl Sampled {
     pub fn note_sample(&mut self, frames: &[PhysicalFrame], now_ns: u64) {
         self.samples = self.samples.wrapping_add(1);
         self.waiting_samples = (self.waiting_samples + WAITING_SHARE).min(MAX_WAITING_SAMPLES);
-        let caller_weight = (CALLERS_WEIGHT / frames.len() as f32).min(MAX_CALLER_WEIGHT);
+        let caller_weight = |index: usize| {
+            (CALLER_WEIGHT / index as f32 + 1.0 / frames.len() as f32).min(CALLER_WEIGHT)
+        };
         for (index, frame) in frames.iter().enumerate() {
             let interest = self.interests.entry(frame.method).or_default();
             if std::mem::replace(&mut interest.last_sample, self.samples) != self.samples {
-                interest.samples += if index == 0 { 1.0 } else { caller_weight };
+                interest.samples += if index == 0 { 1.0 } else { caller_weight(index) };
                 interest.own_samples += f32::from(index == 0);
             }
         }

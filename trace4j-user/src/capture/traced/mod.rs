@@ -25,6 +25,9 @@ use crate::recording::{Jvm, Loss, Overhead, Record};
 const BUSY_REFRESH_NS: u64 = 100_000_000;
 const IDLE_REFRESH_NS: u64 = 500_000_000;
 
+/// While threads come and go, since one gets no window until it is noticed.
+const CHANGING_REFRESH_NS: u64 = 25_000_000;
+
 /// Calls of a named method are missed until its new thread or new code is noticed.
 const NAMED_REFRESH_NS: u64 = 20_000_000;
 const NAMED_IDLE_REFRESH_NS: u64 = 50_000_000;
@@ -59,6 +62,7 @@ pub struct Traced {
     /// When it was last seen to run.
     active_ns: u64,
     hurry_until_ns: u64,
+    thread_found_ns: u64,
     /// No GC pause can begin before this.
     next_pause_ns: u64,
     refreshed_ns: u64,
@@ -107,6 +111,7 @@ impl Traced {
             event_samples_skipped: 0,
             active_ns: now_ns,
             hurry_until_ns: now_ns + LATELY_NS,
+            thread_found_ns: now_ns,
             next_pause_ns: 0,
             refreshed_ns: 0,
             resume_ns: 0,
@@ -121,12 +126,15 @@ impl Traced {
 
     fn refresh_interval_ns(&self, now_ns: u64) -> u64 {
         let is_idle = self.active_ns + LATELY_NS < now_ns;
+        let has_new_threads = now_ns < self.thread_found_ns + LATELY_NS;
         match &self.scheduler {
             Scheduler::Named(named) if named.is_behind() => 0,
             _ if now_ns < self.hurry_until_ns => HURRIED_REFRESH_NS,
+            Scheduler::Named(_) if has_new_threads => HURRIED_REFRESH_NS,
             Scheduler::Named(_) if is_idle => NAMED_IDLE_REFRESH_NS,
             Scheduler::Named(_) => NAMED_REFRESH_NS,
             Scheduler::Sampled(_) if is_idle => IDLE_REFRESH_NS,
+            Scheduler::Sampled(_) if has_new_threads => CHANGING_REFRESH_NS,
             Scheduler::Sampled(_) => BUSY_REFRESH_NS,
         }
     }
@@ -174,10 +182,8 @@ impl Traced {
         }
         self.threads.update(&self.jvm, &shared.kernel.tables, &list, &ended, now_ns);
         let mut threads = self.threads.watchable.values();
-        if matches!(self.scheduler, Scheduler::Named(_))
-            && threads.any(|thread| thread.found_ns == now_ns && thread.runs_java)
-        {
-            self.hurry_until_ns = self.hurry_until_ns.max(now_ns + LATELY_NS);
+        if threads.any(|thread| thread.found_ns == now_ns && thread.runs_java) {
+            self.thread_found_ns = now_ns;
         }
         self.losses.add(losses::THREADS_UNWATCHED, std::mem::take(&mut self.threads.without_room));
     }
