@@ -5,28 +5,28 @@ use bytemuck::{Pod, Zeroable};
 /// So many samples' allowance may be owed, which lets a few dear walks pass.
 const CREDIT_SAMPLES: u32 = 16;
 
+/// Past the credit, owing so many more adds one to the periods that a sample stands for.
+const SAMPLES_PER_STEP: u32 = 4;
+
 /// No walk takes longer: the hypervisor had the CPU.
-const MAX_WALK_NS: u32 = 2_000_000;
+const MAX_WALK_NS: u32 = 1_000_000;
 
 /// One thread's samples of one event.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Ration {
     debt_ns: u32,
-    skipped: u32,
 }
 
 impl Ration {
-    /// How many periods a sample taken now stands for; 0 if it has to be skipped. Those that were
-    /// skipped go to the sample after them: the one before was dear, and would favour deep stacks.
+    /// How many periods a sample taken now stands for; 0 if it has to be skipped. One in `n` is
+    /// taken, at random, and stands for `n`: that favours no stack, whatever came before it.
     #[inline(always)]
-    pub fn periods(&mut self, allowance_ns: u32) -> u32 {
+    pub fn periods(&mut self, allowance_ns: u32, random: u32) -> u32 {
         self.debt_ns = self.debt_ns.saturating_sub(allowance_ns);
-        self.skipped = self.skipped.wrapping_add(1);
-        if self.debt_ns / CREDIT_SAMPLES > allowance_ns {
-            return 0;
-        }
-        core::mem::take(&mut self.skipped)
+        let owed_samples = self.debt_ns.checked_div(allowance_ns).unwrap_or(0);
+        let periods = 1 + owed_samples.saturating_sub(CREDIT_SAMPLES) / SAMPLES_PER_STEP;
+        if random.is_multiple_of(periods) { periods } else { 0 }
     }
 
     #[inline(always)]
@@ -39,14 +39,16 @@ impl Ration {
 mod tests {
     use super::Ration;
 
-    /// Returns the mean cost of a period, and the share of the periods that deep stacks stand for.
-    fn sample(deep_share: f64) -> (f64, f64) {
-        const PERIODS: u32 = 200_000;
+    const PERIODS: u32 = 1_000_000;
+
+    /// The first `deep` periods of every `cycle` have deep stacks. Returns the mean cost of a
+    /// period, and the share of the periods that deep samples stand for.
+    fn sample(deep: u32, cycle: u32) -> (f64, f64) {
         let (mut ration, mut random) = (Ration::default(), fastrand::Rng::with_seed(1));
         let (mut spent_ns, mut deep_periods) = (0.0, 0);
-        for _ in 0..PERIODS {
-            let is_deep = random.f64() < deep_share;
-            let periods = ration.periods(50_000);
+        for period in 0..PERIODS {
+            let is_deep = period % cycle < deep;
+            let periods = ration.periods(50_000, random.u32(..));
             if periods != 0 {
                 let walk_ns = if is_deep { 500_000 } else { 10_000 };
                 ration.spend(walk_ns);
@@ -59,11 +61,12 @@ mod tests {
 
     #[test]
     fn deep_stacks_keep_to_the_allowance_and_to_their_share() {
-        for deep_share in [0.0, 0.02, 0.3, 1.0] {
-            let (cost_ns, share) = sample(deep_share);
-            assert!(cost_ns < 50_100.0, "{cost_ns} ns at {deep_share}");
-            assert!((share - deep_share).abs() < 0.01, "{share} for {deep_share}");
+        for (deep, cycle) in [(1, 50), (1, 3), (5, 17), (60, 200), (1, 1)] {
+            let (cost_ns, share) = sample(deep, cycle);
+            assert!(cost_ns < 50_100.0, "{cost_ns} ns at {deep} in {cycle}");
+            let truth = f64::from(deep) / f64::from(cycle);
+            assert!((share - truth).abs() < 0.01, "{share} for {truth}");
         }
-        assert_eq!(sample(0.0).0, 10_000.0, "a shallow stack was skipped");
+        assert_eq!(sample(0, 1).0, 10_000.0, "a shallow stack was skipped");
     }
 }

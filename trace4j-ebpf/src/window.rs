@@ -282,7 +282,13 @@ impl Window {
     #[inline(always)]
     fn takes_calls(&self) -> bool {
         let inside = self.status.open_count != 0 && self.watches(Role::INNER_SLOT, None);
-        self.status.stop == Stop::OPEN || inside
+        self.status.stop == Stop::OPEN || inside && !self.has_overspent()
+    }
+
+    #[inline(always)]
+    fn has_overspent(&self) -> bool {
+        let max_program_ns = u64::from(self.plan.max_program_ns);
+        max_program_ns != 0 && self.status.trap_program_ns > max_program_ns
     }
 
     #[inline(always)]
@@ -338,8 +344,7 @@ impl Window {
     pub fn spend(&mut self, machine: impl Machine, watch_index: u32, now_ns: u64) {
         let index = index_below::<MAX_WATCHES>(watch_index);
         count(&mut self.status.hits[index], 1);
-        let max_program_ns = u64::from(self.plan.max_program_ns);
-        if max_program_ns != 0 && self.status.trap_program_ns > max_program_ns {
+        if self.has_overspent() {
             self.stop(Stop::TRAPS_SPENT, now_ns);
         }
         let Watch { address, role, limit } = self.plan.watches[index];

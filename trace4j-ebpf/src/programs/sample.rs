@@ -1,6 +1,7 @@
 //! A tick of the sampler.
 
 use aya_ebpf::programs::PerfEventContext;
+use trace4j_ebpf::infer::mix;
 use trace4j_ebpf::layout::{JvmLayout, Span};
 use trace4j_ebpf::machine::{Machine, at};
 use trace4j_ebpf::ration::Ration;
@@ -31,7 +32,9 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
     let code_segment = unsafe { (&raw const (*context.ctx).regs.cs).read_volatile() };
     scratch.walker.stack.head.in_kernel = u16::from(code_segment & 3 == 0);
     kernel::load_user_registers(&mut scratch.walker.registers);
-    let periods = ration(&scratch.head).map_or(1, |ration| ration.periods(jvm.walk_allowance_ns));
+    let random = (mix(0, scratch.head.time_ns) >> 32) as u32;
+    let periods =
+        ration(&scratch.head).map_or(1, |ration| ration.periods(jvm.walk_allowance_ns, random));
     scratch.walker.stack.head.periods = periods.into();
     if periods != 0 {
         identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);

@@ -17,7 +17,7 @@ pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
 pub const EVENTS_OVER_BUDGET: &str = "samples of the event left out to hold the budget";
 pub const SAMPLES_REPEATED: &str =
-    "samples of deep stacks that copy the next one, to hold the budget";
+    "samples of deep stacks that are copies, standing for ones skipped to hold the budget";
 pub const IMPOSSIBLE_PAUSES: &str = "GC pauses that overlap, come too fast or end in the future";
 pub const AFTER_WINDOW: &str = "calls that were read too late for their window";
 

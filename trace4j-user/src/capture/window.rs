@@ -22,8 +22,9 @@ pub const WAITS_AT_A_TIME: u32 = 64;
 /// Waits that are held for the end of a long call; more are written without waiting for it.
 const MAX_HELD_WAITS: usize = 4_096;
 
-/// A window's programs may spend what the budget earns in this time.
-const MAX_EARNINGS_IN_PROGRAM_NS: f64 = 0.7e9;
+/// A window's programs may spend what the budget earns in this time; more if the user chose its length.
+const PROGRAM_EARNINGS_NS: f64 = 0.2e9;
+const CHOSEN_PROGRAM_EARNINGS_NS: f64 = 1e9;
 
 pub struct NamedWait {
     pub start_ns: u64,
@@ -66,7 +67,9 @@ impl OpenWindow {
     ) -> Result<Self> {
         shared.windows_opened += 1;
         plan.kernel.serial = shared.windows_opened as u32;
-        plan.kernel.max_program_ns = (shared.options.budget * MAX_EARNINGS_IN_PROGRAM_NS) as u32;
+        let earnings_ns =
+            shared.options.length.map_or(PROGRAM_EARNINGS_NS, |_| CHOSEN_PROGRAM_EARNINGS_NS);
+        plan.kernel.max_program_ns = (shared.options.budget * earnings_ns) as u32;
         let tables = &mut shared.kernel.tables;
         let index = tables
             .add_window(thread_index, plan.kernel, WAITS_AT_A_TIME)

@@ -73,6 +73,14 @@ fn enable(counter: &Counter, watch: &Watch) -> io::Result<()> {
     }
 }
 
+impl Drop for Breakpoints {
+    /// Silences all at once, so that no call begins or ends with only some of them armed.
+    fn drop(&mut self) {
+        // It has no way to fail but a bad descriptor.
+        let _ = self.leader.disable();
+    }
+}
+
 impl Breakpoints {
     /// How often the first watch fired. The kernel skips a program while another tracer's is
     /// running on the CPU, so this may be more than the program saw.
