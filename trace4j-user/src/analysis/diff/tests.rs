@@ -127,3 +127,15 @@ fn one_huge_call_is_no_change() {
     let diff = Diff::new(&single("A.f", 8, MS, 0), &made.open(), "wall", 0.1).unwrap();
     assert!(diff.methods[0].change > Some(10.0) && diff.methods[0].verdict == Verdict::Unchanged);
 }
+
+#[test]
+fn other_inlining_is_no_shift() {
+    let run = |callee: &str, samples: u64| {
+        let mut made = Synthetic::new();
+        made.samples(START_NS, samples, &format!("A.f:1;{callee}"));
+        made.samples(START_NS, 1000 - samples, "A.f:2");
+        made.open()
+    };
+    let shifts = |new: Opened| Diff::new(&run("A.g", 800), &new, "wall", 0.1).unwrap().shifts.len();
+    assert_eq!([run("A.g", 200), run("+A.g", 200), run("+A.g", 10)].map(shifts), [1, 0, 1]);
+}
