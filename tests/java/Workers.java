@@ -10,7 +10,11 @@ public final class Workers {
   private Workers() {}
 
   public static void main(String[] args) throws InterruptedException, IOException {
-    // JDK 8 reads megabytes as it sets up the log, which under a watchpoint would use up the budget.
+    // JDK 8 reads megabytes to compile a native method, and a watchpoint makes that cost the budget.
+    for (int i = 0; i < Driver.WARM_UP_CALLS; i++) {
+      Driver.sleep(0);
+      CallLog.add(0, System.nanoTime(), 0);
+    }
     CallLog.clear();
     Driver.ready();
     for (int round = 0; Driver.running(); round++) {

@@ -30,6 +30,11 @@ impl Memory {
         Ok(Self { file: self.file.try_clone()?, pages: Pages::open(pid).map(Mutex::new) })
     }
 
+    /// Counts the reads that failed for a stall, and so say nothing of what is in the memory.
+    pub fn stalls(&self) -> u64 {
+        self.pages.as_ref().and_then(|pages| pages.lock().ok()).map_or(0, |pages| pages.stalls)
+    }
+
     /// Fills as much of `bytes` as it can, and says how much.
     fn fill(&self, address: u64, bytes: &mut [u8]) -> usize {
         let pages = self.pages.as_ref().and_then(|pages| pages.lock().ok());

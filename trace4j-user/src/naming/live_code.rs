@@ -96,6 +96,7 @@ impl LiveCode {
             Seen::Now => (None, None),
         };
         if let Some(known) = self.methods.get_mut(&address) {
+            let stalls = self.jvm.memory.stalls();
             // Once the JVM is gone, nothing can take a method's place any more.
             let is_there = |state| self.jvm.method_id(&state) == known.method.id;
             let is_same = match id {
@@ -103,6 +104,9 @@ impl LiveCode {
                 None if checked_for.is_some() && known.checked_for == checked_for => true,
                 None => self.jvm.method_state(address).is_none_or(is_there),
             };
+            if self.jvm.memory.stalls() != stalls {
+                return None;
+            }
             if is_same {
                 known.checked_for = checked_for.or(known.checked_for);
                 return Some(known.method.clone());

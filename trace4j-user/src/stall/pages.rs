@@ -27,6 +27,8 @@ pub struct Pages {
     present: FxHashSet<u64>,
     present_since: Instant,
     patience: Patience,
+    /// How many reads have been given up.
+    pub stalls: u64,
 }
 
 impl Pages {
@@ -38,6 +40,7 @@ impl Pages {
             present: FxHashSet::default(),
             present_since: Instant::now(),
             patience: Patience::default(),
+            stalls: 0,
         })
     }
 
@@ -63,7 +66,9 @@ impl Pages {
             return length_bytes;
         }
         let pid = self.pid;
-        self.patience.wait_for(move || bring_in(pid, address, length_bytes)).unwrap_or(0)
+        let ready_bytes = self.patience.wait_for(move || bring_in(pid, address, length_bytes));
+        self.stalls += u64::from(ready_bytes.is_none());
+        ready_bytes.unwrap_or(0)
     }
 }
 

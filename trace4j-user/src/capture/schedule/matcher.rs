@@ -114,10 +114,12 @@ impl Matcher {
             else {
                 break;
             };
+            let stalls = jvm.memory.stalls();
             if self.look_into(jvm, class, &mut full_name, &mut matches).is_none()
                 && retries < MAX_RETRIES
             {
-                self.waiting.push_back((class, retries + 1));
+                let has_stalled = jvm.memory.stalls() != stalls;
+                self.waiting.push_back((class, if has_stalled { 1 } else { retries + 1 }));
             }
         }
         matches

@@ -143,6 +143,7 @@ impl Named {
     ) {
         let Some(target) = self.targets.get_mut(&address) else { return };
         let is_same = |method: Rc<JavaMethod>| method.id == target.method.id;
+        let stalls = jvm.memory.stalls();
         match jvm
             .method_state(address)
             .filter(|_| namer.method(address, paths).is_some_and(is_same))
@@ -150,6 +151,7 @@ impl Named {
             Some(state) if state.const_method == target.state.const_method => {
                 (target.state, target.code) = (state, namer.current_code(state.code, paths));
             }
+            _ if jvm.memory.stalls() != stalls => {}
             _ => self.remove_target(address),
         }
     }
