@@ -173,7 +173,7 @@ impl View {
     /// Streams the calls in view of some methods.
     pub fn for_each_call_of(
         &self,
-        is_wanted: impl Fn(MethodId) -> bool,
+        is_wanted: impl Fn(MethodId) -> bool + Sync,
         mut visit: impl FnMut(Call<'_>),
     ) -> Result<()> {
         let passes = |call: &Invocation| is_wanted(call.method) && self.has_call(call);

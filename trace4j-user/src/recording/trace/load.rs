@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Trace;
+use super::ahead::read_ahead;
 use super::source::{Checked, Source};
 use crate::recording::EXTENSION;
 use crate::recording::file::{Chunks, FormatError};
@@ -79,33 +80,37 @@ impl Trace {
         let file = Some(file).filter(|_| self.sources.len() < FILES_KEPT_OPEN);
         let mut source = Source { path: path.into(), file, ..Source::default() };
         source.stacks.push(StackId::EMPTY);
-        let mut ended = false;
-        let fault = loop {
-            // A chunk is taken whole or not at all, so that both passes see the same windows.
+        source.length_bytes = chunks.offset();
+        // A chunk is taken whole or not at all, so that both passes see the same windows.
+        let next = move || {
             let mut records = Vec::new();
-            let outcome = chunks.next_chunk(|record| {
+            let has_more = chunks.next_chunk(|record| {
                 records.push(record);
                 Ok(())
             });
-            match outcome {
-                Ok(true) => {}
-                Ok(false) => {
-                    break (!ended).then(|| "it is cut off, or still being written".into());
-                }
-                Err(FormatError::Io(error)) => bail!(error),
-                Err(error) => break Some(error.to_string()),
-            }
-            for record in records {
-                ended = record == Record::End;
-                if let Err(cause) = self.take(record, &mut source, indexes) {
-                    bail!(FormatError::Damaged { offset: chunks.offset(), cause });
-                }
-            }
+            has_more.map(|has_more| has_more.then_some((records, chunks.offset()))).transpose()
         };
+        let fault = read_ahead(std::iter::from_fn(next), |chunks| {
+            let mut ended = false;
+            for chunk in chunks {
+                let (records, offset) = match chunk {
+                    Ok(chunk) => chunk,
+                    Err(FormatError::Io(error)) => bail!(error),
+                    Err(error) => return Ok(Some(error.to_string())),
+                };
+                for record in records {
+                    ended = record == Record::End;
+                    if let Err(cause) = self.take(record, &mut source, indexes) {
+                        bail!(FormatError::Damaged { offset, cause });
+                    }
+                }
+                source.length_bytes = offset;
+            }
+            Ok((!ended).then(|| "it is cut off, or still being written".into()))
+        })?;
         if let Some(fault) = fault {
             self.warnings.push(format!("{}: {fault}; read up to there", path.display()));
         }
-        source.length_bytes = chunks.offset();
         self.sources.push(source);
         Ok(())
     }

@@ -3,14 +3,15 @@
 //! Opening reads everything but the invocations, which may be too many to hold. They are streamed
 //! from the files again on each [`Trace::for_each_call`].
 
+mod ahead;
 mod load;
 mod source;
 
-use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::Read;
 
 use anyhow::{Context, Result};
 
+use self::ahead::read_ahead;
 use self::load::cannot_read;
 use self::source::Source;
 use super::file::{Chunks, FormatError};
@@ -51,6 +52,9 @@ pub struct Trace {
     sources: Vec<Source>,
     weights: Weights,
 }
+
+/// A window, and the weights of its calls.
+type Weighted = (Window, Vec<f64>);
 
 /// An invocation with what is derived for it on reading.
 #[derive(Clone, Copy)]
@@ -120,49 +124,63 @@ impl Trace {
     /// Spares deriving the weights of windows that are not wanted.
     pub fn for_each_window_where(
         &self,
-        is_wanted: impl Fn(&Window) -> bool,
+        is_wanted: impl Fn(&Window) -> bool + Sync,
         mut visit: impl FnMut(&Window, &[Call<'_>]),
     ) -> Result<()> {
         let mut ordinal = 0;
         for source in &self.sources {
-            let mut on_record = |record| {
-                if let Record::Window(mut window) = record {
-                    source.translate_window(&mut window)?;
-                    if is_wanted(&window) {
-                        for call in &mut window.invocations {
-                            call.counters.resize(self.counters.len(), 0);
-                        }
-                        visit(&window, &self.calls_of(ordinal, &window));
-                    }
-                    ordinal += 1;
-                }
-                Ok(())
-            };
             let mut stream = || -> Result<(), FormatError> {
-                let mut file = source
-                    .file
-                    .as_ref()
-                    .map_or_else(|| File::open(&source.path), File::try_clone)?;
-                file.rewind()?;
-                let file = file.take(source.length_bytes);
-                let mut chunks = Chunks::new(BufReader::new(file))?;
-                while chunks.next_chunk(&mut on_record)? {}
-                Ok(())
+                let mut chunks = source.chunks()?;
+                let next = || self.next_windows(source, &mut chunks, &mut ordinal, &is_wanted);
+                read_ahead(std::iter::from_fn(next), |batches| {
+                    for batch in batches {
+                        for (window, weights) in &batch? {
+                            visit(window, &self.calls_of(window, weights));
+                        }
+                    }
+                    Ok(())
+                })
             };
             stream().with_context(|| cannot_read(&source.path))?;
         }
         Ok(())
     }
 
-    fn calls_of<'a>(&self, ordinal: usize, window: &'a Window) -> Vec<Call<'a>> {
+    /// The wanted windows of the next chunk, with the weights of their calls.
+    fn next_windows(
+        &self,
+        source: &Source,
+        chunks: &mut Chunks<impl Read>,
+        ordinal: &mut usize,
+        is_wanted: impl Fn(&Window) -> bool,
+    ) -> Option<Result<Vec<Weighted>, FormatError>> {
+        let mut windows = Vec::new();
+        let has_more = chunks.next_chunk(|record| {
+            let Record::Window(mut window) = record else { return Ok(()) };
+            source.translate_window(&mut window)?;
+            if is_wanted(&window) {
+                for call in &mut window.invocations {
+                    call.counters.resize(self.counters.len(), 0);
+                }
+                let jvm = self.thread(window.thread).jvm;
+                let weights =
+                    self.weights.of(*ordinal, &window, jvm, self.header(jvm).event_follows_time);
+                windows.push((window, weights));
+            }
+            *ordinal += 1;
+            Ok(())
+        });
+        has_more.map(|has_more| has_more.then_some(windows)).transpose()
+    }
+
+    fn calls_of<'a>(&self, window: &'a Window, weights: &[f64]) -> Vec<Call<'a>> {
         let jvm = self.thread(window.thread).jvm;
-        let weights = self.weights.of(ordinal, window, jvm, self.header(jvm).event_follows_time);
         let call = |(invocation, weight): (&'a Invocation, f64)| {
             let gc_pause_ns = self.paused_ns(jvm, invocation.start_ns, invocation.end_ns);
             let gc_pause_ns = gc_pause_ns.min(invocation.wall_ns);
             Call { invocation, window, jvm, weight, gc_pause_ns }
         };
-        window.invocations.iter().zip(weights).map(call).collect()
+        window.invocations.iter().zip(weights.iter().copied()).map(call).collect()
     }
 
     /// How much of a stretch of time the JVM spent in GC pauses.

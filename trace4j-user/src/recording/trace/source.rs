@@ -1,8 +1,10 @@
 //! One file of a trace.
 
 use std::fs::File;
+use std::io::{BufReader, Read, Seek};
 use std::path::PathBuf;
 
+use crate::recording::file::{Chunks, FormatError};
 use crate::recording::model::*;
 
 pub(super) type Checked<T> = Result<T, String>;
@@ -25,6 +27,14 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// What was read when the trace was opened, and no more.
+    pub fn chunks(&self) -> Result<Chunks<impl Read + use<>>, FormatError> {
+        let mut file =
+            self.file.as_ref().map_or_else(|| File::open(&self.path), File::try_clone)?;
+        file.rewind()?;
+        Chunks::new(BufReader::new(file.take(self.length_bytes)))
+    }
+
     pub fn time(&self, time_ns: u64) -> u64 {
         time_ns.saturating_add_signed(self.shift_ns)
     }
