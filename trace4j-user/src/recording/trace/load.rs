@@ -99,7 +99,7 @@ impl Trace {
                     Err(error) => return Ok(Some(error.to_string())),
                 };
                 for record in records {
-                    ended = record == Record::End;
+                    ended = matches!(record, Record::End);
                     if let Err(cause) = self.take(record, &mut source, indexes) {
                         bail!(FormatError::Damaged { offset, cause });
                     }

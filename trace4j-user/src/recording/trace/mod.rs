@@ -53,9 +53,6 @@ pub struct Trace {
     weights: Weights,
 }
 
-/// A window, and the weights of its calls.
-type Weighted = (Window, Vec<f64>);
-
 /// An invocation with what is derived for it on reading.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -134,8 +131,8 @@ impl Trace {
                 let next = || self.next_windows(source, &mut chunks, &mut ordinal, &is_wanted);
                 read_ahead(std::iter::from_fn(next), |batches| {
                     for batch in batches {
-                        for (window, weights) in &batch? {
-                            visit(window, &self.calls_of(window, weights));
+                        for (ordinal, window) in &batch? {
+                            visit(window, &self.calls_of(*ordinal, window));
                         }
                     }
                     Ok(())
@@ -146,14 +143,14 @@ impl Trace {
         Ok(())
     }
 
-    /// The wanted windows of the next chunk, with the weights of their calls.
+    /// The wanted windows of the next chunk, with their ordinals.
     fn next_windows(
         &self,
         source: &Source,
         chunks: &mut Chunks<impl Read>,
         ordinal: &mut usize,
         is_wanted: impl Fn(&Window) -> bool,
-    ) -> Option<Result<Vec<Weighted>, FormatError>> {
+    ) -> Option<Result<Vec<(usize, Window)>, FormatError>> {
         let mut windows = Vec::new();
         let has_more = chunks.next_chunk(|record| {
             let Record::Window(mut window) = record else { return Ok(()) };
@@ -162,10 +159,7 @@ impl Trace {
                 for call in &mut window.invocations {
                     call.counters.resize(self.counters.len(), 0);
                 }
-                let jvm = self.thread(window.thread).jvm;
-                let weights =
-                    self.weights.of(*ordinal, &window, jvm, self.header(jvm).event_follows_time);
-                windows.push((window, weights));
+                windows.push((*ordinal, window));
             }
             *ordinal += 1;
             Ok(())
@@ -173,14 +167,15 @@ impl Trace {
         has_more.map(|has_more| has_more.then_some(windows)).transpose()
     }
 
-    fn calls_of<'a>(&self, window: &'a Window, weights: &[f64]) -> Vec<Call<'a>> {
+    fn calls_of<'a>(&self, ordinal: usize, window: &'a Window) -> Vec<Call<'a>> {
         let jvm = self.thread(window.thread).jvm;
+        let weights = self.weights.of(ordinal, window, jvm, self.header(jvm).event_follows_time);
         let call = |(invocation, weight): (&'a Invocation, f64)| {
             let gc_pause_ns = self.paused_ns(jvm, invocation.start_ns, invocation.end_ns);
             let gc_pause_ns = gc_pause_ns.min(invocation.wall_ns);
             Call { invocation, window, jvm, weight, gc_pause_ns }
         };
-        window.invocations.iter().zip(weights.iter().copied()).map(call).collect()
+        window.invocations.iter().zip(weights).map(call).collect()
     }
 
     /// How much of a stretch of time the JVM spent in GC pauses.

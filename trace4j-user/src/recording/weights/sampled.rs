@@ -1,5 +1,8 @@
 //! Weights for windows that samples opened: their calls share the CPU time that the samples show.
 
+use std::panic::resume_unwind;
+use std::thread;
+
 use rustc_hash::FxHashMap;
 
 use crate::recording::model::*;
@@ -25,17 +28,20 @@ struct Part {
     shared_cpu_ns: f64,
 }
 
+#[derive(Clone)]
 struct Stratum {
     from_ns: u64,
     targets_only: bool,
     scale: f64,
 }
 
+type Strata = FxHashMap<CodeKey, Vec<Stratum>>;
+
 #[derive(Default)]
 pub struct Builder(FxHashMap<CodeKey, Vec<Part>>);
 
 #[derive(Default)]
-pub struct Weights(FxHashMap<CodeKey, Vec<Stratum>>);
+pub struct Weights(Strata);
 
 fn same_code(a: &Invocation, b: &Invocation) -> bool {
     (a.method, a.tier) == (b.method, b.tier)
@@ -65,33 +71,45 @@ impl Builder {
     }
 
     pub fn finish(mut self, trace: &Trace) -> Weights {
-        // With each, the stratum of the latest sample: the next one is nearly always in it too.
-        let mut strata: FxHashMap<_, _> =
-            self.0.iter_mut().map(|(key, parts)| (*key, (stratify(parts), 0))).collect();
-        // `scale` first collects the sampled time, and is then divided among the calls.
-        for sample in &trace.samples {
-            let jvm = trace.thread(sample.thread).jvm;
-            let period_ns = trace.header(jvm).sample_period_ns as f64;
-            for frame in trace.frames_leaf_first(sample.stack) {
-                if let FrameKind::Java(tier) = frame.kind
-                    && let Some((strata, latest)) = strata.get_mut(&(jvm, frame.method, tier))
-                {
-                    let has_begun = |index: usize| {
-                        strata.get(index).is_some_and(|it| it.from_ns <= sample.time_ns)
-                    };
-                    if !has_begun(*latest) || has_begun(*latest + 1) {
-                        *latest = stratum_at(strata, sample.time_ns);
-                    }
-                    strata[*latest].scale += period_ns;
+        let strata: Strata =
+            self.0.iter_mut().map(|(key, parts)| (*key, stratify(parts))).collect();
+        // Following each sample's frames is a sixth of a report's time, so two threads share it.
+        let (early, late) = trace.samples.split_at(trace.samples.len() / 2);
+        let (mut strata, late) = thread::scope(|scope| {
+            let late = scope.spawn(|| with_sampled_time(&strata, late, trace));
+            (with_sampled_time(&strata, early, trace), late.join())
+        });
+        let late = late.unwrap_or_else(|panic| resume_unwind(panic));
+        for (key, strata) in &mut strata {
+            strata.iter_mut().zip(&late[key]).for_each(|(both, late)| both.scale += late.scale);
+            scale_to_samples(strata, &self.0[key]);
+        }
+        Weights(strata)
+    }
+}
+
+/// `scale` first collects the sampled time, and is then divided among the calls.
+fn with_sampled_time(strata: &Strata, samples: &[Sample], trace: &Trace) -> Strata {
+    // With each, the stratum of the latest sample: the next one is nearly always in it too.
+    let mut strata: FxHashMap<_, _> =
+        strata.iter().map(|(key, strata)| (*key, (strata.clone(), 0))).collect();
+    for sample in samples {
+        let jvm = trace.thread(sample.thread).jvm;
+        let period_ns = trace.header(jvm).sample_period_ns as f64;
+        for frame in trace.frames_leaf_first(sample.stack) {
+            if let FrameKind::Java(tier) = frame.kind
+                && let Some((strata, latest)) = strata.get_mut(&(jvm, frame.method, tier))
+            {
+                let has_begun =
+                    |index: usize| strata.get(index).is_some_and(|it| it.from_ns <= sample.time_ns);
+                if !has_begun(*latest) || has_begun(*latest + 1) {
+                    *latest = stratum_at(strata, sample.time_ns);
                 }
+                strata[*latest].scale += period_ns;
             }
         }
-        let scaled = strata.into_iter().map(|(key, (mut strata, _))| {
-            scale_to_samples(&mut strata, &self.0[&key]);
-            (key, strata)
-        });
-        Weights(scaled.collect())
     }
+    strata.into_iter().map(|(key, (strata, _))| (key, strata)).collect()
 }
 
 impl Weights {
