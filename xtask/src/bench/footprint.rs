@@ -45,6 +45,8 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
     let mut neglected = Vec::new();
     for workload in workloads {
         let mut jvm = Jvm::warm(bench, workload)?;
+        // The compilers go on for about a minute, and the loader takes in all that they make.
+        sleep(bench.time(0.75));
         let pid = jvm.process.pid().to_string();
         let loader = Loader::start(bench, &["-p", &pid])?;
         // Until then it is still naming methods that it sees for the first time.

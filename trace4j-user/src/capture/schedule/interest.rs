@@ -15,9 +15,6 @@ pub(super) const MAX_CPU_NS: u64 = 400_000_000;
 const FIRST_REST_NS: u64 = 300_000_000;
 const MAX_EMPTY_STREAK: u32 = 4;
 
-/// Slower calls cost little of the budget to watch, but keep the thread's registers for long.
-const SLOW_CALL_NS: u64 = 250_000;
-
 /// A window uses up two things, and this much of either is one turn.
 const COST_PER_TURN_NS: f32 = 1e6;
 const OCCUPANCY_PER_TURN_NS: f32 = 60e6;
@@ -42,15 +39,13 @@ pub(super) struct Interest {
     pub fruitless_nestings: u32,
     /// Data watchpoints would slow it.
     pub does_io: bool,
+    /// Its last slot window caught only other methods.
+    pub eludes_slots: bool,
 }
 
 impl Interest {
     pub fn has_had_first_look(&self) -> bool {
         self.calls >= CALLS_FOR_A_FIRST_LOOK
-    }
-
-    pub fn is_slow(&self) -> bool {
-        self.mean_ns >= SLOW_CALL_NS
     }
 
     pub fn is_resting(&self, now_ns: u64) -> bool {

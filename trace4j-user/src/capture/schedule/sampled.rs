@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 use trace4j_ebpf::tables::MAX_SOUGHT;
-use trace4j_ebpf::window::{Role, Status};
+use trace4j_ebpf::window::{Role, Status, Stop};
 
 use super::Catch;
 use super::interest::{Interest, MAX_CPU_NS};
@@ -12,7 +12,7 @@ use crate::capture::Options;
 use crate::capture::threads::Watchable;
 use crate::hotspot::Hotspot;
 use crate::naming::{Namer, Paths, PhysicalFrame};
-use crate::recording::Flags;
+use crate::recording::{Flags, WindowKind};
 
 /// A sample counts 1 for its innermost method, this much for its caller, and less further out.
 const CALLER_WEIGHT: f32 = 0.25;
@@ -22,8 +22,10 @@ const CALLER_WEIGHT: f32 = 0.25;
 const MAX_TAIL_CPU_NS: u64 = 5_000_000_000;
 const MAX_FIRST_CALL_CPU_NS: u64 = 1_500_000_000;
 
-/// A window takes calls for this much CPU time, or more if they are few and no quicker method waits.
+/// A window takes calls for this much CPU time, or more if they are few and no window has lately
+/// filled in less.
 const SHORT_TURN_NS: u64 = 80_000_000;
+const QUICK_WINDOWS_MEMORY_NS: u64 = 2_000_000_000;
 
 /// A thread has one window at a time, so one that waits in vain keeps all others out. Methods whose
 /// last window stayed empty may together wait for only this share of the samples.
@@ -61,6 +63,7 @@ pub struct Sampled {
     samples: u32,
     waiting_samples: f32,
     halved_ns: u64,
+    filled_quickly_ns: u64,
 }
 
 impl Sampled {
@@ -76,6 +79,7 @@ impl Sampled {
             samples: 0,
             waiting_samples: 0.0,
             halved_ns: now_ns,
+            filled_quickly_ns: 0,
         }
     }
 
@@ -153,10 +157,7 @@ impl Sampled {
             frames.iter().enumerate().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0))?;
         let address = frames[index].method;
         self.sought.retain(|(method, _)| *method != address);
-        let is_quick = |known: &Interest| !known.is_slow() && known.empty_streak == 0;
-        let mut inner =
-            frames[..index].iter().filter_map(|frame| self.interests.get(&frame.method));
-        let keeps_others_waiting = inner.any(is_quick);
+        let keeps_others_waiting = now_ns < self.filled_quickly_ns + QUICK_WINDOWS_MEMORY_NS;
         let interest = self.interests.get_mut(&address)?;
         interest.begin_turn();
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
@@ -193,6 +194,12 @@ impl Sampled {
         let lineage = self.lineages.remove(&tid).unwrap_or_default();
         let Some(interest) = self.interests.get_mut(&plan.kernel.method) else { return };
         interest.end_turn(catch, catch.status.totals.ticks * self.sample_period_ns);
+        if catch.status.stop == Stop::FULL && catch.status.totals.ticks < 2 {
+            self.filled_quickly_ns = now_ns;
+        }
+        if plan.kind == WindowKind::Slot && !plan.has(Role::INNER_SLOT) {
+            interest.eludes_slots = catch.calls == 0;
+        }
         if plan.has(Role::INNER_SLOT) {
             let fruitful = catch.calls > 0 && catch.other_calls > 0;
             interest.fruitless_nestings =
@@ -268,7 +275,8 @@ fn plan_window(
     let direct = if aim.code.is_some() { aim.code_window(None) } else { aim.interpreter_window() };
     // A recursion would spend a window's traps on its way down; one slot sees one level of it.
     let suits = |plan: &WindowPlan| {
-        interest.does_io || !recursive && !plan.flags.contains(Flags::SLOWED_LOOP)
+        interest.does_io
+            || (!recursive || interest.eludes_slots) && !plan.flags.contains(Flags::SLOWED_LOOP)
     };
     match direct {
         Some(plan) if suits(&plan) => Some(plan),
