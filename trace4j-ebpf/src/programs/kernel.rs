@@ -78,12 +78,27 @@ impl Task {
         Self(unsafe { helpers::bpf_get_current_task() })
     }
 
-    /// Its id in the loader's pid namespace; 0 if it is outside that.
-    #[inline(never)]
-    pub fn tid(self) -> u32 {
-        if setting!(pid_namespace_inode) == 0 {
-            return kernel_value(at(self.0, setting!(kernel.task_pid)));
+    /// The same as `current().tid()` with one helper less, which counts at every context switch.
+    #[inline(always)]
+    pub fn current_tid() -> u32 {
+        if setting!(pid_namespace_inode) != 0 {
+            return Self::current().tid_in_namespace();
         }
+        // SAFETY: the helper takes no arguments.
+        unsafe { helpers::bpf_get_current_pid_tgid() as u32 }
+    }
+
+    /// Its id in the loader's pid namespace; 0 if it is outside that.
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        match setting!(pid_namespace_inode) {
+            0 => kernel_value(at(self.0, setting!(kernel.task_pid))),
+            _ => self.tid_in_namespace(),
+        }
+    }
+
+    #[inline(never)]
+    fn tid_in_namespace(self) -> u32 {
         let pid: u64 = kernel_value(at(self.0, setting!(kernel.task_thread_pid)));
         let own_level: u32 = kernel_value(at(pid, setting!(kernel.pid_level)));
         // Level 0 is the initial namespace, which the loader is not in.

@@ -27,7 +27,7 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
         aya_log_ebpf::error!(context, "the sampler has no scratch space");
         return;
     };
-    scratch.head = kernel::head(kind, jvm, Task::current().tid(), kernel::now_ns());
+    scratch.head = kernel::head(kind, jvm, Task::current_tid(), kernel::now_ns());
     // SAFETY: the kernel passes a valid context, and the verifier checks the access.
     let code_segment = unsafe { (&raw const (*context.ctx).regs.cs).read_volatile() };
     scratch.walker.stack.head.in_kernel = u16::from(code_segment & 3 == 0);

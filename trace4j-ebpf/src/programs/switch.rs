@@ -18,7 +18,7 @@ const TASK_RUNNING: u32 = 0;
 #[inline(always)]
 pub fn take(context: &RawTracePointContext) {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    if let Some(thread) = maps::thread(previous.tid())
+    if let Some(thread) = maps::thread(Task::current_tid())
         && let Some(window) = maps::window(thread)
     {
         let preempted = context.arg::<u64>(0) as u8 != 0 || context.arg::<u32>(3) == TASK_RUNNING;

@@ -16,7 +16,7 @@ use crate::{paths, thread_name};
 #[inline(always)]
 pub fn take(context: &PerfEventContext) -> Option<()> {
     let now_ns = kernel::now_ns();
-    let thread = maps::thread(Task::current().tid())?;
+    let thread = maps::thread(Task::current_tid())?;
     let window = maps::window(thread)?;
     let jvm = maps::jvm(thread.jvm_index)?;
     let scratch = maps::scratch(Owner::PerfEvent)?;

@@ -42,8 +42,8 @@ impl Workload {
     /// What a user would name: called all the time, and compiled out of line.
     pub fn hot_method(self) -> &'static str {
         match self {
-            Self::H2 => "org.h2.value.Value.compareToNotNullable",
-            Self::Rhino => "org.mozilla.javascript.EmbeddedSlotMap.query",
+            Self::H2 => "org.h2.expression.condition.Comparison.getValue",
+            Self::Rhino => "org.mozilla.javascript.IdScriptableObject.get",
             Self::Javac => "com.sun.tools.javac.comp.Attr.attribTree",
             Self::Tomcat => "org.apache.catalina.connector.CoyoteAdapter.service",
             Self::Sablecc => "java.util.TreeMap.put",

@@ -14,7 +14,7 @@ use super::statistics::Estimate;
 use super::tracer::Tracer;
 use super::{Bench, print_heading, print_row};
 
-const OURS: &[Tracer] = &[Tracer::Control, Tracer::Trace4j, Tracer::Named];
+const OURS: &[Tracer] = &[Tracer::Control, Tracer::Trace4j, Tracer::Named, Tracer::Amplified];
 /// They run last, as rewritten bytecode leaves the JIT in another state.
 const PEERS: &[Tracer] = &[Tracer::Jfr, Tracer::JfrTiming, Tracer::Asprof, Tracer::AsprofTrace];
 const PEERS_SHARE_OF_TIME: f64 = 0.3;

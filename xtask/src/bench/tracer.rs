@@ -22,6 +22,8 @@ pub enum Tracer {
     Trace4j,
     /// trace4j with the workload's hot method named
     Named,
+    /// trace4j with twenty times the budget and the samples, which stands out of the noise
+    Amplified,
     Jfr,
     /// JFR's method timing on the hot method
     JfrTiming,
@@ -36,6 +38,7 @@ impl Tracer {
             Self::Control => "untraced (control)",
             Self::Trace4j => "trace4j",
             Self::Named => "trace4j, one method",
+            Self::Amplified => "trace4j, 20 times the budget",
             Self::Jfr => "JFR, default settings",
             Self::JfrTiming => "JFR, timing one method",
             Self::Asprof => "async-profiler, CPU samples",
@@ -55,7 +58,7 @@ impl Tracer {
     pub fn settling(self) -> (Duration, Duration) {
         let (start_ms, stop_ms) = match self {
             Self::Control => (0, 0),
-            Self::Trace4j | Self::Named => (600, 0),
+            Self::Trace4j | Self::Named | Self::Amplified => (1000, 0),
             Self::Jfr | Self::Asprof => (300, 0),
             // Rewriting a class discards compiled code, both ways.
             Self::JfrTiming | Self::AsprofTrace => (1000, 1000),
@@ -88,6 +91,10 @@ impl Tracer {
             Self::Trace4j => Loader::start(bench, &["-p", &pid]).map(Tracing::Trace4j),
             Self::Named => {
                 Loader::start(bench, &["-p", &pid, "--method", method]).map(Tracing::Trace4j)
+            }
+            Self::Amplified => {
+                let options = ["-p", &pid, "--budget", "20%", "--frequency", "1980"];
+                Loader::start(bench, &options).map(Tracing::Trace4j)
             }
             Self::Jfr => jfr(&[]),
             Self::JfrTiming => {

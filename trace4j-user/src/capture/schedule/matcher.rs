@@ -104,7 +104,10 @@ impl Matcher {
             // The application's classes are the newest, and come first.
             let classes = self.scanner.new_classes(jvm).into_iter().rev();
             classes.for_each(|class| self.waiting.push_front((class, 0)));
-            let duty = if start_ns < self.eager_until_ns { EAGER_SCAN_DUTY } else { SCAN_DUTY };
+            let may_come =
+                |pattern: &Pattern| !pattern.matched || pattern.typed.contains(['*', '?']);
+            let is_eager = start_ns < self.eager_until_ns && self.patterns.iter().any(may_come);
+            let duty = if is_eager { EAGER_SCAN_DUTY } else { SCAN_DUTY };
             self.next_scan_ns = start_ns + duty * (now_ns() - start_ns);
         }
         let (mut matches, start_ns) = (Vec::new(), now_ns());
