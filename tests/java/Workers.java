@@ -10,7 +10,7 @@ public final class Workers {
   private Workers() {}
 
   public static void main(String[] args) throws InterruptedException, IOException {
-    // JDK 8 reads megabytes to compile a native method, and a watchpoint makes that cost the budget.
+    // JDK 8 reads megabytes to compile a native method, which a watchpoint makes dear.
     for (int i = 0; i < Driver.WARM_UP_CALLS; i++) {
       Driver.sleep(0);
       CallLog.add(0, System.nanoTime(), 0);

@@ -96,7 +96,7 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
 #[inline(never)]
 fn is_wanted(jvm: &JvmEntry, scratch: &Scratch) -> bool {
     let innermost = scratch.walker.stack.frames[0].target as u32;
-    let is_sought = jvm.sought.iter().any(|sought| *sought == innermost);
+    let is_sought = jvm.sought.contains(&innermost);
     let credit_ns = if is_sought { SOUGHT_CREDIT_NS } else { 0 };
     scratch.head.time_ns.wrapping_add(credit_ns) >= jvm.wants_sample_ns
 }
