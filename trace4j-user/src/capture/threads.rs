@@ -65,6 +65,8 @@ pub struct Threads {
     early_names: FxHashMap<u64, (u64, String)>,
     mark: Option<(u64, u32)>,
     spot: usize,
+    /// The `JavaThread` that was listed last, and so is the likeliest to be replaced.
+    newest: u64,
     pub without_room: u64,
 }
 
@@ -84,6 +86,7 @@ impl Threads {
             early_names: FxHashMap::default(),
             mark: None,
             spot: 0,
+            newest: 0,
             without_room: 0,
         }
     }
@@ -99,7 +102,8 @@ impl Threads {
         let same =
             |(address, (ns_tid, _)): (&u64, &(u32, u32))| jvm.thread_tid(*address) == Some(*ns_tid);
         self.spot = (self.spot + SPOT_CHECKS) % self.listed.len().max(1);
-        let spots_hold = self.listed.iter().skip(self.spot).take(SPOT_CHECKS).all(same);
+        let spots = self.listed.iter().skip(self.spot).take(SPOT_CHECKS);
+        let spots_hold = spots.chain(self.listed.get_key_value(&self.newest)).all(same);
         if self.mark == Some(mark) && spots_hold {
             return None;
         }
@@ -152,6 +156,7 @@ impl Threads {
                 continue;
             };
             self.listed.insert(*address, (info.ns_tid, tid));
+            self.newest = *address;
             if let Some((time_ns, name)) = self.early_names.remove(address) {
                 self.rename(tid, name, NameSource::Agent, time_ns);
             }
