@@ -120,11 +120,12 @@ impl OpenWindow {
         spent.traps_ns += traps * costs.trap_ns + (now.trap_program_ns - before.trap_program_ns);
         spent.switches_ns += (now.totals.switches - before.totals.switches) * costs.switch_ns()
             + (now.switch_program_ns - before.switch_program_ns);
-        // Only a running thread is interrupted: twice to arm it, and after its traps to wake the
-        // loader, to disarm it, and to close each watch.
+        // Only a running thread is interrupted: twice to arm it, and at the end to wake the loader,
+        // to disarm it, and to close each watch. One that mostly sleeps is asleep then.
         let interrupts = |status: &Status| {
+            let ends_running = status.done != 0 || status.totals.ticks != 0;
             2 * u64::from(has_run(status) && status.armed_off_cpu == 0)
-                + status.totals.traps.min(1) * (2 + self.plan.watch_count as u64)
+                + u64::from(ends_running) * (2 + self.plan.watch_count as u64)
         };
         let new_interrupts = interrupts(now).saturating_sub(interrupts(before));
         spent.arming_ns += new_interrupts * costs.tick_ns;
