@@ -134,7 +134,10 @@ fn twenty_busy(jdk: &Jdk) -> Result<()> {
 fn many_threads(jdk: &Jdk) -> Result<()> {
     let program = service(jdk)?.args(["threads=2000"]).start()?;
     let pid = program.pid().to_string();
-    for options in [&["-p", &pid][..], &["-p", &pid, "--method", super::SERVE]] {
+    // The watched workers wake together, and the debt that this runs up takes seconds to repay.
+    for (options, seconds) in
+        [(&["-p", &pid][..], 3), (&["-p", &pid, "--method", super::SERVE], 12)]
+    {
         let mut tracer = Tracer::start(None, DESCRIPTOR_LIMIT, options)?;
         tracer.wait_for("timed calls on named workers", |trace| {
             let mut on_workers = 0;
@@ -142,7 +145,7 @@ fn many_threads(jdk: &Jdk) -> Result<()> {
                 on_workers +=
                     usize::from(trace.thread(call.invocation.thread).name.starts_with("worker "));
             });
-            read.is_ok() && on_workers >= 3 && trace.recorded_ns() > 3_000_000_000
+            read.is_ok() && on_workers >= 3 && trace.recorded_ns() > seconds * 1_000_000_000
         })?;
         let (trace, said) = tracer.stop()?;
         ensure!(!said.contains("open files"), "it said:\n{said}");
