@@ -212,3 +212,23 @@ fn a_window_in_parts_is_weighted_as_one() {
     made.open().for_each_call(|call| count += call.weight).unwrap();
     assert!((count - 200.0f64).abs() < 2.0, "{count}");
 }
+
+#[test]
+fn calls_that_outlast_a_sampled_window_in_parts_do_not_take_all_its_weight() {
+    let mut made = Synthetic::new();
+    made.samples(START_NS, 100, "A.work");
+    let close_ns = START_NS + 100 * MS;
+    let early = (0..8).map(|n| made.call("A.work", START_NS + n * 10 * MS, 5 * MS)).collect();
+    let in_progress =
+        (1..3).rev().map(|n| made.call("A.work", close_ns - n * MS, 5 * MS)).collect();
+    for (calls, open_ns, end) in
+        [(early, START_NS, WindowEnd::Continues), (in_progress, close_ns - 1, WindowEnd::Deadline)]
+    {
+        let selection = Selection::Sampled;
+        let window = Window { open_ns, close_ns, selection, end, ..made.window_of(calls) };
+        made.push(Record::Window(window));
+    }
+    let mut weights = Vec::new();
+    made.open().for_each_call(|call| weights.push(call.weight)).unwrap();
+    assert!(weights.iter().all(|weight| *weight > 10.0), "{weights:?}");
+}

@@ -201,6 +201,9 @@ fn shares(window: &Window, follows_time: bool) -> Vec<f64> {
     let since_open_ns = |time_ns: u64| time_ns.saturating_sub(window.open_ns).max(1) as f64;
     let taking_ns = since_open_ns(window.close_ns);
     let span_ns = calls.iter().map(|call| since_open_ns(call.end_ns)).fold(taking_ns, f64::max);
+    // A later part of a window may have no length, and hold only calls that began before it.
+    let began_here = calls.first().is_some_and(|first| first.start_ns >= window.open_ns);
+    let ran_out_of_time = window.end == WindowEnd::Deadline && began_here;
     let share = |call: &Invocation| {
         let [count, cpu_ns, wall_ns] = totals[&(call.method, call.tier)];
         if count < 2.0 {
@@ -208,7 +211,7 @@ fn shares(window: &Window, follows_time: bool) -> Vec<f64> {
         }
         let mean_ns = (cpu_ns - call.cpu_ns as f64) / (count - 1.0);
         let share = 1.0 / (count * mean_ns.max(RESOLUTION_NS as f64));
-        if window.end != WindowEnd::Deadline {
+        if !ran_out_of_time {
             return share;
         }
         // Where time ran out, a slow call left less of it to the others, and the last one overran.
