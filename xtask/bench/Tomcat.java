@@ -3,13 +3,24 @@ import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.io.PrintWriter;
+import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.logging.LogManager;
 import org.apache.catalina.Context;
 import org.apache.catalina.LifecycleException;
 import org.apache.catalina.connector.Connector;
 
-/** Serves one page on loopback. The load comes from wrk, so there is nothing to step. */
+/**
+ * Serves one page on loopback. The load comes from wrk, so there is nothing to step.
+ *
+ * <p>wrk sends a connection's next request as soon as it has the answer, so the time between two is
+ * the latency that it sees. The counters are the port, and then a histogram of those times.
+ */
 final class Tomcat implements Workload {
+  private static final int BUCKETS_PER_DOUBLING = 8;
+  private static final int BUCKETS = 20 * BUCKETS_PER_DOUBLING;
+  private static final AtomicLongArray ROUND_TRIPS_US = new AtomicLongArray(BUCKETS);
+  private static final AtomicLongArray LAST_REQUEST_NS_BY_PORT = new AtomicLongArray(1 << 16);
+
   private final Connector connector;
 
   Tomcat(String[] arguments) throws LifecycleException {
@@ -31,7 +42,14 @@ final class Tomcat implements Workload {
 
   @Override
   public String counters() {
-    return Integer.toString(connector.getLocalPort());
+    return connector.getLocalPort() + ROUND_TRIPS_US.toString().replaceAll("\\D+", " ");
+  }
+
+  private static void countRequest(int port) {
+    long nowNs = System.nanoTime();
+    double roundTripUs = (nowNs - LAST_REQUEST_NS_BY_PORT.getAndSet(port, nowNs)) / 1e3;
+    int bucket = (int) (Math.log(roundTripUs) / Math.log(2) * BUCKETS_PER_DOUBLING);
+    ROUND_TRIPS_US.incrementAndGet(Math.max(0, Math.min(bucket, BUCKETS - 1)));
   }
 
   private static final class Table extends HttpServlet {
@@ -40,6 +58,7 @@ final class Tomcat implements Workload {
     @Override
     protected void doGet(HttpServletRequest request, HttpServletResponse response)
         throws IOException {
+      countRequest(request.getRemotePort());
       response.setContentType("text/csv");
       PrintWriter page = response.getWriter();
       for (int row = 0; row < 20; row++) {

@@ -59,6 +59,11 @@ impl Account {
         (-self.balance_ns(now_ns) / self.share) as u64
     }
 
+    /// Earns nothing for so long.
+    pub fn skip(&mut self, paused_ns: u64) {
+        self.updated_ns += paused_ns;
+    }
+
     fn set_budget(&mut self, budget: f64, now_ns: u64) {
         self.spend(0.0, now_ns);
         self.share = budget * PLANNED_SHARE;
@@ -99,8 +104,21 @@ impl Ledger {
         }
     }
 
+    pub fn jvm_cpu_ns(&self) -> u64 {
+        self.cpu_clock.and_then(clock_ns).unwrap_or(self.cpu_ns)
+    }
+
+    /// Leaves out a pause, at whose start the JVM had used `cpu_ns`.
+    pub fn skip(&mut self, paused_ns: u64, cpu_ns: u64) {
+        self.account.skip(paused_ns);
+        self.loader.skip(paused_ns);
+        self.cpu_ns += self.jvm_cpu_ns().saturating_sub(cpu_ns);
+        self.cpu_read_ns += paused_ns;
+        self.interval_start_ns += paused_ns;
+    }
+
     fn read_cpu(&mut self, now_ns: u64) {
-        let cpu_ns = self.cpu_clock.and_then(clock_ns).unwrap_or(self.cpu_ns);
+        let cpu_ns = self.jvm_cpu_ns();
         let used_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
         let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.cpu_read_ns, now_ns));
         self.spent.jvm_cpu_ns += used_ns;

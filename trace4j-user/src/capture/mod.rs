@@ -6,6 +6,7 @@ mod host;
 mod kernel;
 mod losses;
 mod options;
+mod pause;
 mod schedule;
 mod session;
 mod shared;

@@ -48,6 +48,9 @@ pub struct Options {
     /// Read everything from the JVM's memory, and load nothing into it
     #[arg(long)]
     pub no_agent: bool,
+    /// For the benchmark: pause at one SIGUSR1 and resume at the next, and answer each with a line
+    #[arg(long, hide = true)]
+    pub pausable: bool,
 }
 
 impl Default for Options {
@@ -62,6 +65,7 @@ impl Default for Options {
             length: None,
             depth: None,
             no_agent: false,
+            pausable: false,
         }
     }
 }

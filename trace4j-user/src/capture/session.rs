@@ -15,6 +15,7 @@ use trace4j_ebpf::records::Head;
 
 use super::host::{self, Signals};
 use super::kernel::Ring;
+use super::pause::{self, Switch};
 use super::shared::Shared;
 use super::traced::Traced;
 use super::{Next, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
@@ -116,6 +117,10 @@ impl<'a> Session<'a> {
             duration.map_or(u64::MAX, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let end_ns = now_ns().saturating_add(duration_ns);
         let mut flush_ns = now_ns() + FLUSH_INTERVAL_NS;
+        let mut switch = Switch::new(self.shared.options.pausable)?;
+        if self.shared.options.pausable {
+            self.note(None, pause::WARNING.into());
+        }
         loop {
             let due_ns = self.serve();
             if now_ns() >= end_ns || self.is_all_refused() {
@@ -134,6 +139,10 @@ impl<'a> Session<'a> {
                 signal = signals.next() => {
                     host::pass_on(signal, watcher);
                     break;
+                }
+                Some(()) = switch.flipped() => {
+                    let jvms = &mut Vec::from_iter(self.traced.values_mut());
+                    flush_ns += switch.pause(&mut self.shared, jvms).await?;
                 }
                 event = watcher.next() => match event {
                     Event::Finished { .. } => break,
@@ -358,7 +367,7 @@ impl<'a> Session<'a> {
     fn finish(&mut self) -> Result<()> {
         self.shared.is_ending = true;
         self.end_jvms(&self.traced.keys().copied().collect::<Vec<_>>());
-        self.shared.kernel.stop_sampling();
+        self.shared.kernel.stop_sampling()?;
         for (pattern, mut near) in std::mem::take(&mut self.unmatched)
             .into_iter()
             .filter(|_| self.jvms_traced > 0)

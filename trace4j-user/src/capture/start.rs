@@ -31,7 +31,8 @@ pub async fn run(
     let period_ns = options.sample_period_ns(&costs, samplers)?;
     let longest_window = options.longest_window(&costs)?;
     let header = host::header(options, event.as_ref(), period_ns, kernel.cpu_count())?;
-    kernel.start_sampling(period_ns, event.as_ref())?;
+    kernel.open_samplers(period_ns, event.as_ref())?;
+    kernel.start_sampling()?;
 
     // A bad pid must not cost the user an older recording, and a bad file must not start a command.
     let launches = matches!(targets, Targets::Command(_));

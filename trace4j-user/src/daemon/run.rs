@@ -53,6 +53,7 @@ fn options(config: &Config) -> Result<Options> {
         length: given.length,
         depth: given.depth,
         no_agent: given.no_agent,
+        pausable: false,
     };
     options.validate().context("in the configuration's [record] table")?;
     Ok(options)

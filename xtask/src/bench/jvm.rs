@@ -5,11 +5,12 @@ use std::process::{ChildStdout, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::Bench;
-use super::process::{Process, monotonic_ns};
+use super::period::Period;
+use super::process::Process;
 use crate::{host, jdk};
 
 const JAVAC_INPUT: [&str; 4] =
@@ -51,6 +52,10 @@ impl Workload {
         }
     }
 
+    fn command_to_work(self) -> &'static str {
+        if self == Self::Tomcat { "idle" } else { "work" }
+    }
+
     /// The command that starts it. It ends when its standard input does.
     pub fn command(self, bench: &Bench, flags: &[String]) -> Command {
         let class_path =
@@ -75,20 +80,9 @@ impl Workload {
     }
 }
 
-/// One measured stretch of a workload.
-#[derive(Clone, Debug, Default)]
-pub struct Period {
-    pub start_ns: u64,
-    /// Steps, or requests.
-    pub per_second: f64,
-    pub p99_ns: Option<f64>,
-    /// The growth of the workload's counters, for each nanosecond.
-    pub counter_rates: Vec<f64>,
-}
-
 pub struct Jvm {
     pub workload: Workload,
-    /// Keeps Tomcat busy between the measured periods.
+    /// Keeps Tomcat busy.
     load: Option<Process>,
     pub process: Process,
     answers: Lines<BufReader<ChildStdout>>,
@@ -131,11 +125,12 @@ impl Jvm {
     }
 
     pub fn work(&mut self) -> Result<()> {
+        let answer = self.ask(self.workload.command_to_work())?;
         if self.workload == Workload::Tomcat {
-            self.load =
-                Some(Process::start(self.wrk(Duration::from_secs(3600))?.stdout(Stdio::null()))?);
-        } else {
-            self.ask("work")?;
+            let port = answer.get(2).context("Tomcat named no port")?;
+            let mut wrk = Command::new("wrk");
+            wrk.args(["-t1", "-c4", "-d1000m", &format!("http://127.0.0.1:{port}/")]);
+            self.load = Some(Process::start(wrk.stdout(Stdio::null()))?);
         }
         Ok(())
     }
@@ -145,61 +140,16 @@ impl Jvm {
         self.ask("idle").map(drop)
     }
 
+    /// From the end of the present step, to the end of the one that runs `length` later.
     pub fn measure(&mut self, length: Duration) -> Result<Period> {
-        if self.workload == Workload::Tomcat {
-            self.idle()?;
-            let start_ns = monotonic_ns();
-            let output = self.wrk(length)?.arg("--latency").output()?;
-            self.work()?;
-            let text = String::from_utf8_lossy(&output.stdout);
-            let (per_second, p99_ns) =
-                parse_wrk(&text).with_context(|| format!("wrk said: {text}"))?;
-            return Ok(Period { start_ns, per_second, p99_ns: Some(p99_ns), ..Period::default() });
-        }
-        let before = self.ask("work")?;
+        let before = self.ask(self.workload.command_to_work())?;
         sleep(length);
-        let after = self.ask("work")?;
-        let growth: Vec<_> =
-            after.iter().zip(&before).map(|(to, from)| (to - from) as f64).collect();
-        ensure!(growth[1] > 0.0, "{} made no step: use a longer --period", self.workload.class());
-        Ok(Period {
-            start_ns: before[0],
-            per_second: growth[1] / growth[0] * 1e9,
-            p99_ns: None,
-            counter_rates: growth[2..].iter().map(|count| count / growth[0]).collect(),
+        let after = self.ask(self.workload.command_to_work())?;
+        let growth: Vec<_> = after.iter().zip(&before).map(|(to, from)| to - from).collect();
+        let (length_ns, steps, counters) = (growth[0], growth[1], growth[2..].to_vec());
+        Ok(match self.workload {
+            Workload::Tomcat => Period::of_requests(length_ns, counters[1..].to_vec()),
+            _ => Period { length_ns, steps, counters, ..Period::default() },
         })
-    }
-
-    fn wrk(&mut self, length: Duration) -> Result<Command> {
-        let port = *self.ask("idle")?.get(2).context("Tomcat named no port")?;
-        let mut wrk = Command::new("wrk");
-        wrk.args(["-t1", "-c4", &format!("-d{}s", length.as_secs())]);
-        wrk.arg(format!("http://127.0.0.1:{port}/"));
-        Ok(wrk)
-    }
-}
-
-/// Requests a second and the 99th percentile, unless a request failed.
-fn parse_wrk(output: &str) -> Option<(f64, f64)> {
-    let field = |name: &str| output.lines().find_map(|line| line.trim().strip_prefix(name));
-    if field("Non-2xx").or(field("Socket errors")).is_some() {
-        return None;
-    }
-    let p99 = field("99%")?.trim();
-    let units = [("us", 1e3), ("ms", 1e6), ("s", 1e9)];
-    let (number, unit_ns) =
-        units.iter().find_map(|(unit, ns)| Some((p99.strip_suffix(unit)?, ns)))?;
-    Some((field("Requests/sec:")?.trim().parse().ok()?, number.parse::<f64>().ok()? * unit_ns))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wrk_figures_count_only_if_all_requests_succeeded() {
-        let output = "     90%  310.00us\n     99%    1.25ms\nRequests/sec:  20123.50\n";
-        assert_eq!(parse_wrk(output), Some((20123.5, 1.25e6)));
-        assert_eq!(parse_wrk(&format!("{output}  Non-2xx or 3xx responses: 3\n")), None);
     }
 }

@@ -4,8 +4,10 @@
 
 mod footprint;
 mod jvm;
+mod period;
 pub mod process;
 mod recording;
+mod rounds;
 mod slowdown;
 mod startup;
 mod statistics;
@@ -52,12 +54,15 @@ pub struct Options {
     /// What to compare with an untraced JVM [default: all]
     #[arg(long, value_delimiter = ',')]
     tracers: Vec<Tracer>,
-    /// The time for each workload in `slowdown`; the other sections scale with it
+    /// The time for each workload and tracer in `slowdown`; the other sections scale with it
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
-    /// The seconds of one traced or untraced period
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    period: u32,
+    /// The mean length of trace4j's traced and untraced periods
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..))]
+    period_ms: u32,
+    /// More options for `trace4j record`
+    #[arg(last = true)]
+    record: Vec<String>,
     /// The JDK to run on, 11 or later. JFR's method timing needs 25
     #[arg(long, default_value_t = jdk::NEWEST, value_parser = clap::value_parser!(u32).range(11..))]
     jdk: u32,

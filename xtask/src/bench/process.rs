@@ -19,12 +19,17 @@ impl Process {
         self.0.id()
     }
 
-    /// Ends it as Ctrl-C would.
-    pub fn interrupt(mut self) -> Result<ExitStatus> {
+    pub fn signal(&mut self, signal: i32) -> Result<()> {
         if self.0.try_wait()?.is_none() {
             // SAFETY: `kill` touches no memory, and the pid is ours until we have waited for it.
-            unsafe { libc::kill(self.pid() as i32, libc::SIGINT) };
+            unsafe { libc::kill(self.pid() as i32, signal) };
         }
+        Ok(())
+    }
+
+    /// Ends it as Ctrl-C would.
+    pub fn interrupt(mut self) -> Result<ExitStatus> {
+        self.signal(libc::SIGINT)?;
         Ok(self.0.wait()?)
     }
 

@@ -43,7 +43,7 @@ struct Quality {
 
 #[derive(Deserialize)]
 pub struct Overhead {
-    share: f64,
+    pub share: f64,
     pub samples_share: f64,
     pub traps_share: f64,
     pub arming_share: f64,
@@ -75,11 +75,6 @@ impl Recording {
             first_call_ns: calls(bench, 200)?.iter().map(|call| call.end_ns).min(),
             ..report
         })
-    }
-
-    /// The share of the JVM's time that trace4j says it took.
-    pub fn own_account(&self) -> Option<f64> {
-        self.overhead().map(|overhead| overhead.share)
     }
 
     pub fn overhead(&self) -> Option<&Overhead> {

@@ -1,6 +1,7 @@
 //! Starts and stops trace4j and its peers on a running JVM.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -22,8 +23,6 @@ pub enum Tracer {
     Trace4j,
     /// trace4j with the workload's hot method named
     Named,
-    /// trace4j with twenty times the budget and the samples, which stands out of the noise
-    Amplified,
     Jfr,
     /// JFR's method timing on the hot method
     JfrTiming,
@@ -38,7 +37,6 @@ impl Tracer {
             Self::Control => "untraced (control)",
             Self::Trace4j => "trace4j",
             Self::Named => "trace4j, one method",
-            Self::Amplified => "trace4j, 20 times the budget",
             Self::Jfr => "JFR, default settings",
             Self::JfrTiming => "JFR, timing one method",
             Self::Asprof => "async-profiler, CPU samples",
@@ -54,14 +52,16 @@ impl Tracer {
         }
     }
 
-    /// The time from its start until it is in its stride, and from its stop until the JVM is.
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Self::Control | Self::Trace4j | Self::Named)
+    }
+
+    /// For a peer, the time from its start until it is in its stride, and from its stop until the JVM is.
     pub fn settling(self) -> (Duration, Duration) {
         let (start_ms, stop_ms) = match self {
-            Self::Control => (0, 0),
-            Self::Trace4j | Self::Named | Self::Amplified => (1000, 0),
-            Self::Jfr | Self::Asprof => (300, 0),
             // Rewriting a class discards compiled code, both ways.
             Self::JfrTiming | Self::AsprofTrace => (1000, 1000),
+            _ => (300, 0),
         };
         (Duration::from_millis(start_ms), Duration::from_millis(stop_ms))
     }
@@ -86,16 +86,14 @@ impl Tracer {
             let start = [&["start", "-f", &output], what, &[&pid]].concat();
             peer(folder.join("bin/asprof"), &start, &["stop", &pid])
         };
+        let trace4j = |what: &[&str]| {
+            Loader::start(bench, &[&["--pausable", "-p", &pid], what].concat())
+                .map(Tracing::Trace4j)
+        };
         match self {
             Self::Control => Ok(Tracing::Nothing),
-            Self::Trace4j => Loader::start(bench, &["-p", &pid]).map(Tracing::Trace4j),
-            Self::Named => {
-                Loader::start(bench, &["-p", &pid, "--method", method]).map(Tracing::Trace4j)
-            }
-            Self::Amplified => {
-                let options = ["-p", &pid, "--budget", "20%", "--frequency", "1980"];
-                Loader::start(bench, &options).map(Tracing::Trace4j)
-            }
+            Self::Trace4j => trace4j(&[]),
+            Self::Named => trace4j(&["--method", method]),
             Self::Jfr => jfr(&[]),
             Self::JfrTiming => {
                 let (class, name) = method.rsplit_once('.').context("a method has no class")?;
@@ -114,6 +112,16 @@ pub enum Tracing<'a> {
 }
 
 impl Tracing<'_> {
+    /// Returns when trace4j has done it.
+    pub fn pause_or_resume(&mut self) -> Result<()> {
+        let Self::Trace4j(Loader { bench, process }) = self else { return Ok(()) };
+        process.signal(libc::SIGUSR1)?;
+        let answers = process.0.stdout.as_mut().context("no pipe")?;
+        let has_answered = BufReader::new(answers).skip_until(b'\n')? != 0;
+        ensure!(has_answered, "trace4j has ended: {}", Loader::log(bench));
+        Ok(())
+    }
+
     /// Returns the recording, if it was trace4j's.
     pub fn stop(self) -> Result<Option<Recording>> {
         match self {
@@ -140,6 +148,7 @@ impl<'a> Loader<'a> {
         bench.sh.remove_path(Recording::path(bench))?;
         let mut record = Command::new(&bench.trace4j);
         record.args(["record", "-o"]).arg(Recording::path(bench)).env_remove("SUDO_UID");
+        record.args(&bench.options.record);
         record.env_remove("SUDO_GID").env_remove("SUDO_USER").stdin(Stdio::null());
         record.stderr(File::create(bench.path("trace4j.log"))?);
         Ok(record)
@@ -147,7 +156,8 @@ impl<'a> Loader<'a> {
 
     /// Returns when it has opened its first perf event.
     pub fn start(bench: &'a Bench, arguments: &[&str]) -> Result<Self> {
-        let mut process = Process::start(Self::command(bench)?.args(arguments))?;
+        let mut process =
+            Process::start(Self::command(bench)?.args(arguments).stdout(Stdio::piped()))?;
         let started = Instant::now();
         while !process.has_perf_event() {
             let is_starting = process.0.try_wait()?.is_none() && started.elapsed() < Self::PATIENCE;

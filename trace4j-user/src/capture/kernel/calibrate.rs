@@ -100,7 +100,8 @@ impl Kernel {
     /// Samples the loader's own thread quickly, and finds the gaps that this tears in its clock.
     fn time_own_tick(&mut self, trap_ns: u64) -> Result<u64> {
         let period_ns = 40 * trap_ns;
-        let _sampler = Event::clock(period_ns).sample_self(self.program("on_clock")?)?;
+        let mut sampler = Event::clock(period_ns).sample_self(self.program("on_clock")?)?;
+        sampler.enable()?;
         let (mut gaps_ns, mut last_ns) = (Vec::with_capacity(TICKS_TO_TIME), now_ns());
         let deadline_ns = last_ns + 100 * TICKS_TO_TIME as u64 * period_ns;
         while gaps_ns.len() < TICKS_TO_TIME && last_ns < deadline_ns {

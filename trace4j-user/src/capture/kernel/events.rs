@@ -157,20 +157,20 @@ impl Event {
             Some(period) => builder.sample_period(period),
             None => builder.sample_frequency((1_000_000_000 / mean_period_ns).max(1)),
         };
-        start(&builder, program).map_err(|error| self.explain(error))
+        with_program(&builder, program).map_err(|error| self.explain(error))
     }
 
     pub(super) fn sample_self(&self, program: RawFd) -> Result<Counter> {
         let mut builder = self.builder()?;
         builder.include_kernel().sample_period(self.period.unwrap_or(1));
-        start(&builder, program).map_err(|error| self.explain(error))
+        with_program(&builder, program).map_err(|error| self.explain(error))
     }
 }
 
-fn start(builder: &Builder<'_>, program: RawFd) -> io::Result<Counter> {
+/// It is yet to be enabled.
+fn with_program(builder: &Builder<'_>, program: RawFd) -> io::Result<Counter> {
     let mut counter = builder.build()?;
     counter.set_bpf(program)?;
-    counter.enable()?;
     Ok(counter)
 }
 

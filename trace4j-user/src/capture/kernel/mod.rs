@@ -12,6 +12,7 @@ use std::panic::resume_unwind;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 pub use breakpoints::Breakpoints;
@@ -43,8 +44,10 @@ pub struct Kernel {
     lost: PerCpuArray<MapData, u64>,
     log: aya_log::EbpfLogger<KernelLog>,
     cpus: Vec<u32>,
-    /// Samplers and counters, which stop when they are dropped.
-    events: Vec<Counter>,
+    /// These stop when they are dropped.
+    counters: Vec<Counter>,
+    samplers: Vec<Counter>,
+    switches: Option<RawTracePointLink>,
     counter_maps: Vec<Array<MapData, RawFd>>,
 }
 
@@ -102,7 +105,9 @@ impl Kernel {
             log,
             ebpf,
             cpus,
-            events: vec![events::keep_task_events_warm()?],
+            counters: vec![events::keep_task_events_warm()?],
+            samplers: Vec::new(),
+            switches: None,
             counter_maps: Vec::new(),
         };
         for (index, counter) in counters.iter().enumerate() {
@@ -121,32 +126,34 @@ impl Kernel {
         for cpu in &self.cpus {
             let counter = event.count_on(*cpu)?;
             map.set(*cpu, counter.as_raw_fd(), 0)?;
-            self.events.push(counter);
+            self.counters.push(counter);
         }
         self.counter_maps.push(map);
         Ok(())
     }
 
-    pub fn start_sampling(&mut self, period_ns: u64, event: Option<&Event>) -> Result<()> {
+    pub fn open_samplers(&mut self, period_ns: u64, event: Option<&Event>) -> Result<()> {
         for cpu in self.cpus.clone() {
-            self.events.push(Event::clock(period_ns).sample_on(
-                cpu,
-                period_ns,
-                self.program("on_clock")?,
-            )?);
+            let clock = Event::clock(period_ns);
+            self.samplers.push(clock.sample_on(cpu, period_ns, self.program("on_clock")?)?);
             if let Some(event) = event {
-                self.events.push(event.sample_on(cpu, period_ns, self.program("on_event")?)?);
+                self.samplers.push(event.sample_on(cpu, period_ns, self.program("on_event")?)?);
             }
         }
-        let program = self.ebpf.program_mut("on_switch").context("no program on_switch")?;
-        <&mut RawTracePoint>::try_from(program)?
-            .attach("sched_switch")
-            .context("cannot attach to the sched_switch tracepoint")?;
         Ok(())
     }
 
-    pub fn stop_sampling(&mut self) {
-        self.events.clear();
+    pub fn start_sampling(&mut self) -> Result<()> {
+        let program = self.ebpf.program_mut("on_switch").context("no program on_switch")?;
+        let program = <&mut RawTracePoint>::try_from(program)?;
+        let link = program.attach("sched_switch").context("cannot attach to sched_switch")?;
+        self.switches = Some(program.take_link(link)?);
+        Ok(self.samplers.iter_mut().try_for_each(Counter::enable)?)
+    }
+
+    pub fn stop_sampling(&mut self) -> Result<()> {
+        self.switches = None;
+        Ok(self.samplers.iter_mut().try_for_each(Counter::disable)?)
     }
 
     fn program(&self, name: &str) -> Result<RawFd> {

@@ -221,6 +221,18 @@ impl Traced {
         self.namer.forget_unused(file);
     }
 
+    /// Returns the JVM's CPU time, for [`Traced::resume`].
+    pub fn pause(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
+        self.disarm_busy_threads(shared, now_ns);
+        self.ledger.jvm_cpu_ns()
+    }
+
+    pub fn resume(&mut self, paused_ns: u64, cpu_ns: u64) {
+        self.ledger.skip(paused_ns, cpu_ns);
+        self.threads.watchable.values_mut().for_each(|thread| thread.account.skip(paused_ns));
+        self.refreshed_ns += paused_ns;
+    }
+
     /// Ends sampling and disarms every window. The ring has to be read before [`Traced::finish`].
     pub fn stop(&mut self, shared: &mut Shared, now_ns: u64) {
         shared.kernel.unfollow(self.label.jvm.pid);

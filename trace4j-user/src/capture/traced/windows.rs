@@ -133,6 +133,13 @@ impl Traced {
         self.closing.push(window);
     }
 
+    pub(super) fn disarm_busy_threads(&mut self, shared: &mut Shared, now_ns: u64) {
+        let busy = self.windows.extract_if(|_, window| window.thread_has_run());
+        for (_, window) in busy.collect::<Vec<_>>() {
+            self.disarm(shared, window, now_ns);
+        }
+    }
+
     /// Closes the books on a thread that has ended, or that is no longer traced.
     pub(super) fn retire_thread(&mut self, shared: &mut Shared, tid: u32, now_ns: u64) {
         let watched = self.windows.remove(&tid).map(|window| {

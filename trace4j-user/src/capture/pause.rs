@@ -1,0 +1,41 @@
+//! Lets the benchmark switch tracing off and on many times a second, which a noisy host needs to
+//! show a slowdown of 1%. Nothing is earned or falls due during a pause.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::now_ns;
+use super::shared::Shared;
+use super::traced::Traced;
+
+pub const WARNING: &str = "warning: with --pausable, counts and rates are not to be trusted";
+
+pub struct Switch(Option<Signal>);
+
+impl Switch {
+    pub fn new(is_pausable: bool) -> io::Result<Self> {
+        is_pausable.then(|| signal(SignalKind::user_defined1())).transpose().map(Self)
+    }
+
+    /// Cancel-safe. `None` if there is no switch.
+    pub async fn flipped(&mut self) -> Option<()> {
+        self.0.as_mut()?.recv().await
+    }
+
+    /// Returns at the next flip, with the length of the pause.
+    pub async fn pause(&mut self, shared: &mut Shared, jvms: &mut [&mut Traced]) -> Result<u64> {
+        let start_ns = now_ns();
+        let cpus_ns: Vec<_> = jvms.iter_mut().map(|jvm| jvm.pause(shared, start_ns)).collect();
+        shared.kernel.stop_sampling()?;
+        writeln!(io::stdout(), "paused")?;
+        self.flipped().await;
+        shared.kernel.start_sampling()?;
+        let paused_ns = now_ns() - start_ns;
+        shared.host.skip(paused_ns);
+        jvms.iter_mut().zip(cpus_ns).for_each(|(jvm, cpu_ns)| jvm.resume(paused_ns, cpu_ns));
+        writeln!(io::stdout(), "resumed")?;
+        Ok(paused_ns)
+    }
+}
