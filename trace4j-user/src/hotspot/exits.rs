@@ -82,8 +82,21 @@ fn removes_frame(code: &[Instruction], locals_bytes: u32) -> bool {
     }
 }
 
+/// An epilogue may first branch over a path that is hardly ever taken: the check of the reserved
+/// stack where a lock is inlined, and from JDK 25 on the poll of a native wrapper.
+fn past_rare_path(code: &[Instruction]) -> &[Instruction] {
+    let [test, branch, ..] = code else { return code };
+    let is_guard = match (test.mnemonic(), branch.mnemonic()) {
+        (Mnemonic::Cmp, Mnemonic::Jb) => test.op0_register() == Register::RSP,
+        (Mnemonic::Test, Mnemonic::Je) => true,
+        _ => false,
+    };
+    let target = code.binary_search_by_key(&branch.near_branch_target(), Instruction::ip).ok();
+    &code[target.filter(|_| is_guard && test.memory_base() == Register::R15).unwrap_or(0)..]
+}
+
 fn add_exit(exits: &mut Exits, removal: &Instruction, after: &[Instruction]) {
-    let mut pending_exception = None;
+    let (after, mut pending_exception) = (past_rare_path(after), None);
     for instruction in after.iter().take(MAX_EPILOGUE_INSTRUCTIONS) {
         match instruction.flow_control() {
             // A native wrapper decides between its two ends only after it has left its frame.
@@ -92,7 +105,7 @@ fn add_exit(exits: &mut Exits, removal: &Instruction, after: &[Instruction]) {
             }
             FlowControl::Return => {
                 let sure =
-                    if pending_exception.is_some() { instruction.ip() } else { removal.next_ip() };
+                    if pending_exception.is_some() { instruction.ip() } else { after[0].ip() };
                 exits.returns.push((sure, instruction.ip()));
                 exits.throws.extend(pending_exception);
                 return;
@@ -134,5 +147,23 @@ mod tests {
         let code = [0xC9, 0x49, 0x83, 0x7F, 8, 0, 0x75, 1, 0xC3, 0xE9, 0, 0, 1, 0];
         let exits = find_exits(&code, 100, 64).unwrap();
         assert_eq!((exits.returns, exits.throws), (vec![(108, 108)], vec![109]));
+        // test byte [r15+0x28], 1; je +5; jmp
+        let poll = [0x41, 0xF6, 0x47, 0x28, 1, 0x74, 5, 0xE9, 0, 0, 2, 0];
+        let exits = find_exits(&[&code[..1], &poll, &code[1..]].concat(), 100, 64).unwrap();
+        assert_eq!((exits.returns, exits.throws), (vec![(120, 120)], vec![121]));
+    }
+
+    #[test]
+    fn the_check_of_the_reserved_stack_is_no_exit() {
+        let code = [
+            &[0x48, 0x83, 0xC4, 0x10, 0x5D][..],   // 0: add rsp, 16; pop rbp
+            &[0x49, 0x3B, 0xA7, 0xB8, 5, 0, 0],    // 5: cmp rsp, [r15+0x5b8]
+            &[0x72, 13, 0x4C, 0x89, 0xFF],         // 12: jb 27; mov rdi, r15
+            &[0xE8, 0, 0, 1, 0, 0xE9, 0, 0, 2, 0], // 17: call; jmp
+            &[0x49, 0x3B, 0x67, 0x28],             // 27: cmp rsp, [r15+0x28]
+            &[0x0F, 0x87, 0x20, 0, 0, 0, 0xC3],    // 31: ja; ret
+        ];
+        let exits = find_exits(&code.concat(), 100, 16).unwrap();
+        assert_eq!((exits.returns, exits.throws), (vec![(127, 137)], vec![]));
     }
 }
