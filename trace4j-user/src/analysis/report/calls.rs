@@ -4,6 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::paces::Paces;
 use crate::analysis::profile::ratio;
 use crate::analysis::shape::Trend;
 use crate::analysis::timeline::Timeline;
@@ -86,6 +87,7 @@ pub(super) struct MethodCalls {
     /// The weighted sum of the metric under each whole path. Calls that have no path are missing.
     pub totals: FxHashMap<StackId, f64>,
     pub trend: Trend,
+    pub paces: Paces,
     /// Weighted, like the sums in `all`.
     pub preempted_ns: f64,
     pub unfinished: u64,
@@ -122,6 +124,9 @@ pub(super) fn gather(view: &View, metric: Metric) -> Result<FxHashMap<MethodId, 
             }
             let value = metric.of(invocation);
             method.all.add(call, value);
+            if window.selection == Selection::Sampled {
+                method.paces.add(window.id, call);
+            }
             method.preempted_ns += call.weight * waits.preempted_ns(invocation) as f64;
             method.exceptions += u64::from(invocation.exit == Exit::Exception);
             method.slowed += u64::from(invocation.flags.intersects(Flags::SLOWED));

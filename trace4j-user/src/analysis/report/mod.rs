@@ -3,6 +3,7 @@
 mod calls;
 mod findings;
 mod gain;
+mod paces;
 mod paths;
 mod quality;
 
@@ -82,6 +83,8 @@ pub struct MethodRow {
     pub slowed: u64,
     /// Timed calls that `--slower-than` left without a path.
     pub without_path: u64,
+    /// Its sampled windows saw such different paces that its count and mean may be far off.
+    pub count_is_rough: bool,
     /// Only for a method that `record --method` named.
     pub coverage: Option<Coverage>,
     /// How many call paths it has, listed or not; 0 unless its paths were asked for.
@@ -239,6 +242,7 @@ impl Facts<'_> {
             longest_unfinished_ns: calls.longest_unfinished_ns,
             slowed: calls.slowed,
             without_path: calls.without_path,
+            count_is_rough: calls.paces.disagree(),
             coverage: self.named.contains(&id).then(coverage),
             path_count: 0,
             paths: Vec::new(),

@@ -189,3 +189,21 @@ fn the_cost_and_the_losses_add_up() {
     assert_eq!([hit_rate, wrong_rate, saved_per_trap_ns], [Some(0.9), Some(0.2), Some(2000.0)]);
     assert!(quality.notes[0].ends_with("nearest: A.main"), "{:?}", quality.notes);
 }
+
+#[test]
+fn a_count_is_rough_if_a_few_windows_disagree_on_the_pace() {
+    let is_rough = |windows: u64, slow_ns: u64| {
+        let mut made = Synthetic::new();
+        for window in 0..windows {
+            let start_ns = START_NS + window * SECOND;
+            made.samples(start_ns, 20, "A.main:1;A.work");
+            let wall_ns = if window % 2 == 0 { slow_ns } else { 10 * US };
+            let call = |index| made.call("A.main:1;A.work", start_ns + index * wall_ns, wall_ns);
+            let calls = (0..32).map(call).collect();
+            let window = Window { selection: Selection::Sampled, ..made.window_of(calls) };
+            made.push(Record::Window(window));
+        }
+        row(&report(made, Metric::Wall), "A.work").count_is_rough
+    };
+    assert_eq!([is_rough(6, MS), is_rough(6, 12 * US), is_rough(200, MS)], [true, false, false]);
+}

@@ -99,6 +99,14 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
             duration(quality.resolution_ns as f64)
         ));
     }
+    let is_rough =
+        |row: &&MethodRow| row.count_is_rough && row.figures.calls.unresolved_share < 0.5;
+    if let Some(names) = some(shown().filter(is_rough)) {
+        items.push(format!(
+            "The windows on {names} saw very different paces, so counts and means may be off by \
+             half or more; shares of time hold. Record for longer, or with --method."
+        ));
+    }
     let few = |row: &&MethodRow| (1..100).contains(&row.figures.calls.invocations);
     if let Some(names) = some(shown().filter(few)) {
         items.push(format!("With under 100 timed calls, p99 is just the longest or so: {names}."));
