@@ -1,6 +1,7 @@
 //! How `record` starts, ends and fails.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -213,6 +214,11 @@ fn sudo_user() -> Result<()> {
     command.envs([("SUDO_UID", &*id), ("SUDO_GID", &id), ("SUDO_USER", "nobody")]);
     let ids = run(command.current_dir("/").args(["--", "sh", "-c", "id -u; id -G"]))?.success()?;
     ensure!(ids.stdout == format!("{id}\n{id}\n"), "the command ran as {:?}", ids.stdout);
+    let mut export = trace4j();
+    export.current_dir(&folder).envs([("SUDO_UID", &*id), ("SUDO_GID", &id)]);
+    run(export.args(["export", "out.t4j", "--format", "csv", "-o", "out.csv"]))?.success()?;
+    let owner = folder.path().join("out.csv").metadata()?.uid();
+    ensure!(owner == NOBODY, "the export belongs to user {owner}");
     Ok(())
 }
 

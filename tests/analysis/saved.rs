@@ -29,6 +29,8 @@ pub fn trials() -> Vec<Trial> {
     suite.test("hostile_names_stay_text_in_a_pipe", in_a_pipe);
     suite.test("hostile_names_stay_text_on_a_terminal", on_a_terminal);
     suite.test("mistakes_are_named_and_a_cut_file_is_read", mistakes);
+    suite.test("a_suggested_command_keeps_the_filters", suggestions);
+    suite.test("a_gate_fails_even_if_nobody_reads_it", unread_gate);
     suite.test("a_recording_of_format_1_still_opens", format_1);
     suite.into_trials()
 }
@@ -113,11 +115,32 @@ fn on_a_terminal() -> Result<()> {
     Ok(())
 }
 
+fn suggestions() -> Result<()> {
+    let folder = saved("$In")?;
+    let filters = "--thread=fast --thread='$In' --from 1.5s";
+    let words = format!("report a.t4j {}", filters.replace('\'', ""));
+    let report = run_in(folder.path(), &words)?.success()?.stdout;
+    ensure!(report.contains(&format!("trace4j explain a.t4j {filters} ")), "{report}");
+    // The outer class can be left out, like the package.
+    run_in(folder.path(), "explain a.t4j In --method Shop.serve*")?.success().map(drop)
+}
+
+fn unread_gate() -> Result<()> {
+    let (folder, (_, unread)) = (saved("X")?, std::io::pipe()?);
+    let mut diff = trace4j();
+    diff.current_dir(&folder).args(["diff", "a.t4j", "b.t4j", "--fail-above", "10%"]);
+    let finished = diff.stdout(unread).output()?;
+    let said = String::from_utf8_lossy(&finished.stderr);
+    ensure!(finished.status.code() == Some(1) && said.contains("is worse"), "{finished:?}");
+    Ok(())
+}
+
 fn mistakes() -> Result<()> {
     let folder = saved("X")?;
     for (words, cause) in [
         ("explain a.t4j Shop.srveX", "nearest: app.Shop.serveX"),
         ("explain a.t4j fillX", "inlined into Shop.serveX"),
+        ("explain a.t4j serveX --method *.main", "--method leaves out"),
         ("report a.t4j --metric cycles", "it has wall, cpu, off-cpu, alloc, X"),
         ("report a.t4j --from 2h", "the recording lasts 59.0 s"),
         ("phases a.t4j --weight 5", "from 0 to 1"),

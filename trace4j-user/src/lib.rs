@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod attach;
+mod capabilities;
 pub mod capture;
 pub mod cli;
 pub mod daemon;

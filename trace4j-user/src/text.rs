@@ -70,6 +70,12 @@ pub fn split_method(typed: &str) -> (String, &str) {
     (name.replace("::", ".").replace(['/', '#'], "."), descriptor)
 }
 
+/// A main class without its package, or a jar without its folder.
+pub fn short_class(main_class: &str) -> &str {
+    let separator = if main_class.ends_with(".jar") { '/' } else { '.' };
+    main_class.rsplit(separator).next().unwrap_or(main_class)
+}
+
 /// The names that are most like a misspelt one, best first.
 pub fn near_matches<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let typed: String = typed.to_lowercase().chars().filter(|c| *c != '*').take(256).collect();

@@ -10,13 +10,13 @@ use crate::text::{SUGGESTIONS, near_matches, split_method};
 
 /// The methods that a pattern with `*` wildcards names; an error with near matches if none.
 ///
-/// The package may be left out, and a descriptor may follow to pick one overload. `Class::method`
+/// The package and outer classes may be left out, and a descriptor may follow to pick one overload. `Class::method`
 /// and `pkg/Class.method`, as other tools print them, are understood.
 pub fn find_methods(trace: &Trace, pattern: &str) -> Result<Vec<MethodId>> {
     let typed = pattern.trim();
     let (name, descriptor) = split_method(typed);
-    let readings =
-        [(typed.into(), ""), (name.clone(), descriptor), (format!("*.{name}"), descriptor)];
+    let shortened = ["", "*.", "*$"].map(|left_out| (format!("{left_out}{name}"), descriptor));
+    let readings = [(typed.into(), "")].into_iter().chain(shortened);
     for (name, descriptor) in readings {
         let name = WildMatch::new(&name);
         let matches = |(_, method): &(u32, &Method)| {

@@ -1,5 +1,6 @@
 //! The part of a trace that the user asked about.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -41,6 +42,15 @@ impl FromStr for Moment {
         let time = humantime::parse_rfc3339(&typed.trim().replace(' ', "T"))
             .map_err(|_| "write a time in UTC, like 2026-03-01T14:30:00Z, or an offset like 10s")?;
         Ok(Self::SinceUnixEpoch(time.duration_since(UNIX_EPOCH).unwrap_or_default()))
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SinceStart(offset) => write!(out, "{}s", offset.as_secs_f64()),
+            Self::SinceUnixEpoch(time) => humantime::format_rfc3339(UNIX_EPOCH + *time).fmt(out),
+        }
     }
 }
 
@@ -205,7 +215,7 @@ fn select_jvms(trace: &Trace, patterns: &[String]) -> Result<Vec<bool>> {
         let pattern = WildMatch::new(typed);
         let mut found = false;
         for (id, jvm) in (0..).map(JvmId).zip(&trace.jvms) {
-            let short_class = jvm.main_class.rsplit('.').next().unwrap_or_default();
+            let short_class = text::short_class(&jvm.main_class);
             let (pid, host) = (jvm.pid.to_string(), &trace.header(id).host);
             let labels = [&pid, &jvm.main_class, short_class, &jvm.service, &jvm.container, host];
             if labels.iter().any(|label| !label.is_empty() && pattern.matches(label)) {

@@ -112,10 +112,10 @@ impl Context {
             if waiter.ends_within(Duration::ZERO) {
                 return Ok(());
             }
+            let when = if pause.is_zero() { "now".into() } else { format!("in {pause:?}") };
             let reason = format!(
                 "its agent stopped, as it does when trace4j is held up for 5 s; \
-                 loading it again in {} s",
-                pause.as_secs()
+                 loading it again {when}"
             );
             self.send(Event::NoAgent { pid: jvm.pid, reason });
             waiter.pause(pause)?;

@@ -150,17 +150,8 @@ impl Status {
 
     /// Whether SIGQUIT is in a set such as `SigCgt`.
     pub fn has_sigquit(&self, set: &str) -> bool {
-        self.has_bit(set, libc::SIGQUIT - 1)
-    }
-
-    pub fn may_read_any_process(&self) -> bool {
-        const CAP_SYS_PTRACE: i32 = 19;
-        self.has_bit("CapEff", CAP_SYS_PTRACE)
-    }
-
-    fn has_bit(&self, set: &str, bit: i32) -> bool {
         let mask = self.values(set).next().and_then(|mask| u64::from_str_radix(mask, 16).ok());
-        mask.is_some_and(|mask| mask & 1 << bit != 0)
+        mask.is_some_and(|mask| mask & 1 << (libc::SIGQUIT - 1) != 0)
     }
 }
 

@@ -17,6 +17,7 @@ use super::jvm::{explain_access, libjvm_base};
 use super::process::{Process, Status, check_proc_mount};
 use super::waiter::{GRACE, STEP, any_ready};
 use super::{Event, Selector, Targets, launch, scan};
+use crate::capabilities::{Capabilities, Capability};
 use crate::hotspot::Memory;
 use crate::text::say;
 
@@ -63,7 +64,7 @@ impl Watcher {
                 }
             }
             Targets::All(selector) => {
-                if !Status::of("self")?.may_read_any_process() {
+                if !Capabilities::effective()?.allow(Capability::SysPtrace) {
                     say("warning: without CAP_SYS_PTRACE, the JVMs of other users are not seen");
                 }
                 context(Some(selector)).spawn(|context| scan::run(context, None))?;
@@ -98,11 +99,9 @@ impl Watcher {
         event.unwrap_or(Event::Finished { status })
     }
 
-    /// Detaches from all JVMs, and waits for the command if there is one.
-    pub async fn wait_for_command(mut self) -> anyhow::Result<Option<ExitStatus>> {
-        self.detach();
-        let Some(command) = &mut self.command else { return Ok(None) };
-        Ok(Some(command.wait().await.context("cannot wait for the command")?))
+    /// The next event about a JVM, if there is one already.
+    pub fn waiting(&mut self) -> Option<Event> {
+        self.events.try_recv().ok()
     }
 
     /// Does nothing unless a command is still running.

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::input::{Filters, MetricChoice};
+use super::is_broken_pipe;
 use super::page::{Page, Row, Table, Tone, counted, print_json};
-use super::say;
 use crate::analysis::diff::{Comparison, Diff, Estimate, Verdict};
 use crate::analysis::{Metric, parameters};
+use crate::text::say;
 use crate::text::{parse_percent, percent};
 
 const MAX_SHIFTS: usize = 8;
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, default_value = "10%")]
     drift: f64,
 
-    /// How many methods without a change to list
+    /// How many methods without a change to list; --json has all
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
 
@@ -49,14 +50,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let old = args.filters.load(&[&args.old]).context("OLD")?;
     let new = args.filters.load(&[&args.new]).context("NEW")?;
     let diff = Diff::new(&old, &new, &args.metric.metric, args.drift)?;
-    if args.json {
-        print_json(&diff)?;
+    let printed = if args.json {
+        print_json(&diff)
     } else {
         let metric = args.metric.resolve(&new)?;
         let mut page = Page::for_stdout();
         write(&mut page, &diff, metric, metric.noun(&new.trace), args.top);
-        page.print()?;
-    }
+        page.print()
+    };
+    // The verdict stands even if nobody read to the end.
+    printed.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
     let Some(limit) = args.fail_above else { return Ok(ExitCode::SUCCESS) };
     ensure!(
         diff.compared().next().is_some(),

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::page::quoted;
-use super::say;
 use crate::analysis::{Filter, Metric, Moment, View};
 use crate::recording::Trace;
+use crate::text::say;
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -24,16 +24,21 @@ impl Input {
         self.filters.load(&self.files)
     }
 
-    /// The files, as they go in a command that is suggested to the user.
+    /// The files and what narrows them, as they go in a command that is suggested for one method.
     pub fn as_typed(&self) -> String {
-        match &self.files[..] {
+        let files = match &self.files[..] {
             [one] => quoted(&one.to_string_lossy()),
             _ => "FILE...".into(),
-        }
+        };
+        let Filters { jvms, threads, from, to, .. } = &self.filters;
+        let jvms = jvms.iter().map(|jvm| format!(" --jvm={}", quoted(jvm)));
+        let threads = threads.iter().map(|thread| format!(" --thread={}", quoted(thread)));
+        let times = [from.map(|it| format!(" --from {it}")), to.map(|it| format!(" --to {it}"))];
+        files + &jvms.chain(threads).chain(times.into_iter().flatten()).collect::<String>()
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Filters {
     /// Only this JVM: a pid, main class, service, container or host; * matches anything
     #[arg(long = "jvm", value_name = "JVM", help_heading = "Filters")]

@@ -23,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     metric: MetricChoice,
 
-    /// How many methods to list
+    /// How many methods to list; --json has all
     #[arg(long, value_name = "N", default_value_t = 15)]
     top: usize,
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::page::{Page, Row, Table, Tone, print_json};
-use super::say;
 use crate::attach::{Access, Selector, Sighting, survey};
+use crate::text::say;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-pub use crate::text::say;
+use crate::text::say;
 
 /// Times individual method invocations in unmodified, running JVMs.
 #[derive(Parser)]

@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::fchown;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::attach::create_private;
+use crate::attach::{Identity, create_private};
 use crate::recording::Chunks;
 
 pub type Output<'a> = BufWriter<&'a mut dyn Write>;
@@ -35,6 +36,9 @@ pub fn write_to(path: &Path, write: impl FnOnce(&mut Output<'_>) -> Result<()>) 
         }
         let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         buffered(draft.as_file_mut())?;
+        if let Some(caller) = Identity::sudo_caller() {
+            fchown(draft.as_file(), Some(caller.uid), Some(caller.gid))?;
+        }
         draft.persist(path)?;
         Ok(())
     };

@@ -37,7 +37,7 @@ pub struct Args {
     /// Time the phases that `phases --json` printed, or those of a recording
     #[arg(long, value_name = "FILE")]
     phases: Option<PathBuf>,
-    #[command(flatten, next_help_heading = "With --all")]
+    #[command(flatten)]
     selector: Selector,
     /// Run a command, and trace every JVM that it starts
     #[arg(last = true, value_name = "COMMAND", help_heading = "Arguments")]

@@ -8,8 +8,9 @@ use anyhow::{Result, ensure};
 
 use super::input::{Input, MetricChoice};
 use super::output::{is_standard_output, write_to};
-use super::{report, say};
+use super::report;
 use crate::analysis::report::Report;
+use crate::text::say;
 use crate::view::{self, Contents};
 
 #[derive(clap::Args)]

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
 use crate::recording::{Exit, Trace};
+use crate::text::split_method;
 
 /// The upper bounds of the buckets: 1, 2.5 and 5 in each decade from 1 µs to 10 s.
 pub const BOUNDS_NS: [u64; 22] = {
@@ -59,7 +60,8 @@ pub struct Latencies {
 
 impl Latencies {
     pub fn new(wanted: &[String], preferred: &[String], max_histograms: usize) -> Self {
-        let compile = |all: &[String]| all.iter().map(|one| WildMatch::new(one.trim())).collect();
+        let pattern = |typed: &String| WildMatch::new(&split_method(typed).0);
+        let compile = |all: &[String]| all.iter().map(pattern).collect();
         Self {
             wanted: compile(wanted),
             preferred: compile(preferred),

@@ -7,10 +7,11 @@ use anyhow::{Context, Result};
 
 use super::{Config, Daemon, describe, endpoint, shipper};
 use crate::attach::{Identity, Targets};
+use crate::capabilities::{Capabilities, Capability};
 use crate::capture::{self, Next, Options, Output, Status};
 use crate::text::say;
 
-/// Records until SIGINT or SIGTERM.
+/// Records until SIGINT, SIGTERM or SIGHUP.
 pub fn run(config: &Config) -> Result<()> {
     let options = options(config)?;
     let caller = Identity::sudo_caller().map(|caller| (caller.uid, caller.gid));
@@ -26,11 +27,9 @@ pub fn run(config: &Config) -> Result<()> {
 
 /// Debian's kernels have a further level, at which CAP_PERFMON is not enough.
 fn needs_sys_admin() -> bool {
-    const CAP_SYS_ADMIN: u64 = 1 << 21;
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
     level.is_ok_and(|level| level.trim().parse().is_ok_and(|level: i32| level > 2))
-        && status.is_ok_and(|status| status.capeff & CAP_SYS_ADMIN == 0)
+        && Capabilities::effective().is_ok_and(|held| !held.allow(Capability::SysAdmin))
 }
 
 /// Finds the faults that need neither privileges nor the network to be found.

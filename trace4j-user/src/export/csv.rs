@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Callers, Source, exit_name, flag_names, frame_label};
+use super::{Callers, Source, flag_names, frame_label};
 use crate::recording::*;
 use crate::text::printable;
 
@@ -59,7 +59,7 @@ fn cells(trace: &Trace, call: Call<'_>) -> Vec<String> {
     cells.extend([
         call.window.id.to_string(),
         call.weight.to_string(),
-        exit_name(invocation.exit).into(),
+        invocation.exit.name().into(),
         flags.join(" "),
         invocation.flags.contains(Flags::STACK_INFERRED).to_string(),
         (callers.truncated || path.len() > MAX_CELL_BYTES).to_string(),

@@ -89,11 +89,3 @@ fn is_inlined(frame: &Frame) -> bool {
 pub fn flag_names(flags: Flags) -> impl Iterator<Item = (String, Flags)> {
     flags.iter_names().map(|(name, flag)| (name.to_lowercase(), flag))
 }
-
-fn exit_name(exit: Exit) -> &'static str {
-    match exit {
-        Exit::Return => "return",
-        Exit::Exception => "exception",
-        Exit::Unfinished => "unfinished",
-    }
-}

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::schema::{INVOCATIONS, JVMS, Layout, METHODS, SAMPLES, STACKS};
 use super::summary::{Summaries, owner};
 use super::wire::{Encoded, Insert, Value};
-use crate::recording::{Call, Exit, Flags, JvmId, MethodId, StackId, Trace};
+use crate::recording::{Call, Flags, JvmId, MethodId, StackId, Trace};
 
 /// Of the names in one path. A JVM could otherwise make a few bytes on disk into megabytes to ship.
 const MAX_PATH_BYTES: usize = 128 << 10;
@@ -142,11 +142,7 @@ impl<'a> Shipment<'a> {
         let stack = self.use_stack(time, call.jvm, invocation.stack);
         let thread = self.trace.thread(invocation.thread);
         let method = self.trace.method(invocation.method);
-        let exit = match invocation.exit {
-            Exit::Return => "return",
-            Exit::Exception => "exception",
-            Exit::Unfinished => "unfinished",
-        };
+        let exit = invocation.exit.name();
         insert.row(&[
             &time,
             &self.origins[call.jvm.index()],

@@ -287,6 +287,16 @@ pub enum Exit {
     Unfinished,
 }
 
+impl Exit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Return => "return",
+            Self::Exception => "exception",
+            Self::Unfinished => "unfinished",
+        }
+    }
+}
+
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     #[serde(transparent)]

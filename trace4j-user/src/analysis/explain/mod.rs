@@ -220,6 +220,7 @@ fn why_untimed(view: &View, matched: &[MethodId], metric: Metric) -> String {
     let (name, sampled) = (&trace.method(id).name, profile.of(id));
     let share = percent(profile.share(sampled.total_ns));
     match profile.hosts().get(&id).and_then(|hosts| hosts.first()) {
+        _ if !view.has_method(id) => format!("--method leaves out the calls of {name}"),
         Some((host, _)) if sampled.inlined_ns > sampled.total_ns / 2.0 => format!(
             "{name} has no calls of its own: it is inlined into {}, so explain that. Samples give it \
              {share} of the CPU time",

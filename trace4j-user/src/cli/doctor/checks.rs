@@ -16,6 +16,7 @@ use perf_event::Builder;
 use perf_event::events::{Breakpoint, Hardware, Software};
 
 use super::Finding;
+use crate::capabilities::{Capabilities, Capability};
 use crate::{capture, text};
 
 type Check = fn() -> Finding;
@@ -39,16 +40,18 @@ const DEBUG_REGISTERS: usize = 4;
 /// A watched thread takes up to four descriptors, and one more for each counter.
 const AMPLE_DESCRIPTORS: u64 = 16_384;
 
-const CAP_SYS_PTRACE: u32 = 19;
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
-const CAP_BPF: u32 = 39;
-/// What it takes to load the agent into a JVM of another user. CAP_DAC_OVERRIDE does for the first.
-const TO_ATTACH: [(&str, u64); 4] = [
-    ("CAP_DAC_READ_SEARCH", 1 << 2 | 1 << 1),
-    ("CAP_KILL", 1 << 5),
-    ("CAP_SETGID", 1 << 6),
-    ("CAP_SETUID", 1 << 7),
+const TO_TRACE: &[(&str, Capability)] = &[
+    ("CAP_BPF", Capability::Bpf),
+    ("CAP_PERFMON", Capability::Perfmon),
+    ("CAP_SYS_PTRACE", Capability::SysPtrace),
+];
+
+/// What it takes to load the agent into a JVM of another user.
+const TO_ATTACH: &[(&str, Capability)] = &[
+    ("CAP_DAC_READ_SEARCH", Capability::DacReadSearch),
+    ("CAP_KILL", Capability::Kill),
+    ("CAP_SETGID", Capability::Setgid),
+    ("CAP_SETUID", Capability::Setuid),
 ];
 
 fn kernel() -> Finding {
@@ -63,12 +66,11 @@ fn kernel() -> Finding {
 }
 
 fn privileges() -> Finding {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    let held = match status {
-        Ok(status) => status.capeff,
-        Err(error) => return Finding::blocks(error.to_string(), "Mount /proc."),
+    let held = match Capabilities::effective() {
+        Ok(held) => held,
+        Err(error) => return Finding::blocks(error.root_cause().to_string(), "Mount /proc."),
     };
-    let missing = missing_capabilities(held);
+    let missing = missing_capabilities(held, TO_TRACE);
     if !missing.is_empty() {
         let remedy = "Run trace4j with sudo; in a container, add these capabilities.";
         return Finding::blocks(format!("missing {}", missing.join(", ")), remedy);
@@ -79,8 +81,7 @@ fn privileges() -> Finding {
         let seen = "in a user namespace, whose capabilities don't count for eBPF";
         return Finding::blocks(seen, "Run trace4j as root on the host: it sees into containers.");
     }
-    let lacking = TO_ATTACH.iter().filter(|(_, any_of)| held & any_of == 0);
-    let lacking: Vec<_> = lacking.map(|(name, _)| *name).collect();
+    let lacking = missing_capabilities(held, TO_ATTACH);
     if !lacking.is_empty() {
         let remedy = "Add them to attach to the JVMs of other users.";
         return Finding::limits(format!("missing {}", lacking.join(", ")), remedy);
@@ -88,14 +89,8 @@ fn privileges() -> Finding {
     Finding::Works("may load eBPF, open perf events and read other processes".into())
 }
 
-fn missing_capabilities(held: u64) -> Vec<&'static str> {
-    let has = |capability: u32| held & 1 << capability != 0;
-    let needs = [
-        ("CAP_BPF", has(CAP_BPF) || has(CAP_SYS_ADMIN)),
-        ("CAP_PERFMON", has(CAP_PERFMON) || has(CAP_SYS_ADMIN)),
-        ("CAP_SYS_PTRACE", has(CAP_SYS_PTRACE)),
-    ];
-    needs.into_iter().filter(|(_, is_met)| !is_met).map(|(name, _)| name).collect()
+fn missing_capabilities<'a>(held: Capabilities, needs: &[(&'a str, Capability)]) -> Vec<&'a str> {
+    needs.iter().filter(|(_, need)| !held.allow(*need)).map(|(name, _)| *name).collect()
 }
 
 /// A refusal has one remedy where privileges are missing, and another where they are not.
@@ -254,16 +249,5 @@ pub fn probes() -> Finding {
             Finding::Works(format!("a trap takes {trap}, and a tick of the clock {tick}"))
         }
         Err(error) => refused(error, "Please report this as a bug, with all of this output."),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sys_admin_stands_in_for_the_newer_capabilities_only() {
-        assert_eq!(missing_capabilities(1 << CAP_SYS_ADMIN), ["CAP_SYS_PTRACE"]);
-        assert_eq!(missing_capabilities(1 << CAP_BPF | 1 << CAP_SYS_PTRACE), ["CAP_PERFMON"]);
     }
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::cli::say;
 use crate::daemon::{Config, DEFAULT_CONFIG_PATH};
 use crate::fleet::{Client, Name, Secret, Server, Url};
+use crate::text::say;
 
 const PASSWORD_VARIABLE: &str = "TRACE4J_CLICKHOUSE_PASSWORD";
 

@@ -10,10 +10,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use self::connection::Connection;
-use super::say;
 use crate::fleet::{self, Change, Name, Shipper};
 use crate::recording::{EXTENSION, Trace};
 use crate::text;
+use crate::text::say;
 
 const DAY_SECONDS: u64 = 86_400;
 const MAX_RETENTION_DAYS: u64 = 3660;

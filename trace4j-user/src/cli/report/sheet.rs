@@ -4,7 +4,7 @@ use super::{Order, limits, shown};
 use crate::analysis::report::{Figures, FindingKind, MethodRow, Report};
 use crate::analysis::{Metric, TimeSplit, View, parameters, ratio};
 use crate::cli::page::{Page, Row, Table, Tone, counted, quoted};
-use crate::text::{bytes, count, duration, percent};
+use crate::text::{bytes, count, duration, percent, short_class};
 
 const HEADINGS: [&str; 13] = [
     "gain", "self", "total", "timed", "calls", "mean", "p50", "p99", "max", "CoV", "on CPU",
@@ -195,11 +195,6 @@ impl Sheet<'_> {
         }
         self.page.table(&table);
     }
-}
-
-fn short_class(main_class: &str) -> &str {
-    let separator = if main_class.ends_with(".jar") { '/' } else { '.' };
-    main_class.rsplit(separator).next().unwrap_or(main_class)
 }
 
 pub fn time_split(cpu: &TimeSplit) -> String {

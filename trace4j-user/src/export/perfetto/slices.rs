@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::proto::{SLICE_BEGIN, Value};
 use super::stream::Stream;
 use crate::analysis::{Metric, Moments, View};
+use crate::export::flag_names;
 use crate::export::lanes::{HeldCall, Lane};
-use crate::export::{exit_name, flag_names};
 use crate::recording::*;
 
 /// What all slices of an export share.
@@ -90,7 +90,7 @@ impl<'a> Slices<'a> {
             ("gc_pause_ns", Value::Whole(call.gc_pause_ns)),
             ("weight", Value::Real(call.weight)),
             ("tier", stream.text(invocation.tier.name())),
-            ("exit", stream.text(exit_name(invocation.exit))),
+            ("exit", stream.text(invocation.exit.name())),
             ("descriptor", stream.text(&self.trace.method(invocation.method).descriptor)),
         ]);
         if !invocation.flags.is_empty() {
