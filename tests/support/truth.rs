@@ -18,6 +18,10 @@ const INTERPRETED_WORK_TOLERANCE: f64 = 0.1;
 const NEIGHBOURS: usize = 10;
 const NEIGHBOURHOOD_NS: u64 = 200_000_000;
 
+/// Calls beside a window are no truth: arming it interrupts them, and they take its spare traps.
+const DISTURBED_BEFORE: usize = 1;
+const DISTURBED_AFTER: usize = 4;
+
 /// One call, as the program itself saw it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LoggedCall {
@@ -81,7 +85,11 @@ fn neighbours_ns(calls: &[Call], log: &[LoggedCall]) -> Result<Vec<f64>> {
     let is_timed = |logged: &LoggedCall| {
         timed.binary_search_by_key(&logged.start_ns, |timed| timed.start_ns).is_ok()
     };
-    let untimed: Vec<_> = log.iter().filter(|logged| !is_timed(logged)).collect();
+    let is_undisturbed = |index: &usize| {
+        let around = index.saturating_sub(DISTURBED_AFTER)..=index + DISTURBED_BEFORE;
+        !around.filter_map(|index| log.get(index)).any(is_timed)
+    };
+    let untimed: Vec<_> = (0..log.len()).filter(is_undisturbed).map(|index| &log[index]).collect();
     let truth_ns = |own: &LoggedCall| {
         let index = untimed.partition_point(|logged| logged.start_ns < own.start_ns);
         let around = untimed[index.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS);

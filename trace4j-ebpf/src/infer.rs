@@ -19,6 +19,8 @@ pub const KNOWN_PATHS: u32 = 128;
 const COPY_WORDS: usize = 512;
 const COPY_BYTES: u32 = 4 * COPY_WORDS as u32 - 8;
 
+const CHECKS_AT_ONCE: u32 = 6;
+
 /// One inference in this many is checked by a walk.
 const CHECK_EVERY: u32 = 32;
 
@@ -108,17 +110,42 @@ impl KnownPath {
             return Lookup::Miss;
         }
         self.confirmed = 0;
-        machine.repeat(self.frame_count, |index| {
-            let check = &self.checks[index_below::<MAX_CHECKS>(index)];
-            let holds = stack.low_half(machine, check.height_bytes) == check.low_half;
-            self.confirmed = self.confirmed.wrapping_add(u32::from(holds));
-            holds
+        machine.repeat(self.frame_count, |_| {
+            let check = &self.checks[index_below::<MAX_CHECKS>(self.confirmed)];
+            if stack.low_half(machine, check.height_bytes) != check.low_half {
+                return false;
+            }
+            self.confirm_copied(stack);
+            self.confirmed < self.frame_count
         });
         if self.confirmed != self.frame_count {
             return Lookup::Miss;
         }
         self.hits = self.hits.wrapping_add(1);
         if self.hits.is_multiple_of(CHECK_EVERY) { Lookup::Check } else { Lookup::Hit }
+    }
+
+    /// Confirms the frame that was just checked, and the next ones if the copy has them all. A
+    /// step of the loop costs more than a comparison, and a branch for each would tire the verifier.
+    #[inline(always)]
+    fn confirm_copied(&mut self, stack: &StackReader) {
+        let next = self.confirmed.wrapping_add(1);
+        self.confirmed = next;
+        if stack.by_word != 0 || next.wrapping_add(CHECKS_AT_ONCE) > self.frame_count {
+            return;
+        }
+        let mut differences = 0;
+        for step in 0..CHECKS_AT_ONCE {
+            let check = &self.checks[index_below::<MAX_CHECKS>(next.wrapping_add(step))];
+            let offset = stack.height_bytes.wrapping_sub(check.height_bytes);
+            let is_outside = offset | COPY_BYTES.wrapping_sub(1).wrapping_sub(offset);
+            let has_no_slot = check.height_bytes.wrapping_sub(1);
+            differences |= (is_outside | has_no_slot) >> 31;
+            differences |= stack.copy[index_below::<COPY_WORDS>(offset / 4)] ^ check.low_half;
+        }
+        if differences == 0 {
+            self.confirmed = next.wrapping_add(CHECKS_AT_ONCE);
+        }
     }
 
     /// Whether the walk that followed a [`Lookup::Check`] found the same path.

@@ -69,8 +69,9 @@ pub struct ThreadLayout {
     pub stack_size: u32,
     pub deoptimising: u32,
     pub allocated_bytes: u32,
+    /// The buffer's top is in the next word.
     pub tlab_start: u32,
-    pub tlab_top: u32,
+    pub unused: u32,
     pub object: u32,
     /// Nonzero where `object` points at a cell that holds the reference (JDK 16 on).
     pub object_is_handle: u32,

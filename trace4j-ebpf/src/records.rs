@@ -18,8 +18,8 @@ shared_enum!(RecordKind {
     CALL = 5,
     WAIT = 6,
     THREAD_NAME = 7,
-    /// Just the head: the thread's window has nothing more to catch.
-    WINDOW_DONE = 8,
+    /// Just the head: the thread's window is over, or has cost enough to be looked at.
+    WAKE_UP = 8,
 });
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -76,6 +76,8 @@ pub struct ThreadEntry {
     pub stack: Span,
     /// The reference to the name that was last sent.
     pub name_reference: u64,
+    /// As in [`JvmEntry`], by the thread's own budget.
+    pub wants_sample_ns: u64,
     /// For samples of the clock, and of the event.
     pub rations: [Ration; 2],
 }

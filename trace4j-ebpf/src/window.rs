@@ -17,6 +17,12 @@ pub const MAX_ECHOES: usize = 8;
 /// Only the top byte of a slot is watched, so that the kernel can read the address in it.
 pub const SLOT_WATCH_OFFSET: u64 = 7;
 
+/// The loader is woken to check the budget after so many switches of a watched thread.
+pub const SWITCHES_BETWEEN_CHECKS: u64 = 256;
+
+/// Waiting for a first call is dear on a thread that often sleeps, so its switches count too.
+const SWITCHES_PER_IDLE_TICK: u64 = 64;
+
 shared_enum!(Role {
     UNUSED = 0,
     /// Execute breakpoints in a compiled method.
@@ -77,6 +83,8 @@ pub struct Plan {
     pub watches_data: u32,
     /// It stops when its traps have spent so long in the program, as on very deep stacks. 0 for never.
     pub max_program_ns: u32,
+    /// If it is full before this, it does not wake the loader, which could afford no other yet.
+    pub quiet_until_ns: u64,
 }
 
 shared_enum!(
@@ -146,6 +154,9 @@ pub struct Status {
     pub resumed_ns: u64,
     /// Nonzero if the thread was off the CPU while it was armed, so that this cost it nothing.
     pub armed_off_cpu: u64,
+    pub woke_loader: u64,
+    /// Switches after it disarmed itself, which cost less. They are not in `totals`.
+    pub spent_switches: u64,
     pub missed_slot: u64,
     /// The slot of the latest call.
     pub last_slot: u64,
@@ -204,11 +215,15 @@ impl Window {
     }
 
     /// Drops the calls whose frames are gone, now that the stack has been seen to end at `sp`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn unwind_to(&mut self, machine: impl Machine, sp: u64) {
-        if self.status.open_count == 0 {
-            return;
+        if self.status.open_count != 0 && self.innermost().key < sp {
+            self.drop_calls_below(machine, sp);
         }
+    }
+
+    #[inline(never)]
+    fn drop_calls_below(&mut self, machine: impl Machine, sp: u64) {
         machine.repeat(MAX_OPEN_CALLS as u32, |_| {
             let gone = self.status.open_count != 0 && self.innermost().key < sp;
             if gone {
@@ -387,24 +402,48 @@ impl Window {
     /// Counts a sample of the thread. Deadlines go by these, so a thread that rests keeps its window.
     #[inline(always)]
     pub fn tick(&mut self, now_ns: u64) {
-        let ticks = self.status.totals.ticks.wrapping_add(1);
-        self.status.totals.ticks = ticks;
-        let limit = if self.status.taken == 0 { self.plan.idle_ticks } else { self.plan.max_ticks };
+        if self.status.done != 0 {
+            return;
+        }
+        self.status.totals.ticks = self.status.totals.ticks.wrapping_add(1);
+        self.check_deadline(now_ns);
+    }
+
+    #[inline(always)]
+    pub fn check_deadline(&mut self, now_ns: u64) {
+        let Totals { ticks, switches, .. } = self.status.totals;
+        let (ticks, limit) = match self.status.taken {
+            0 => (ticks.wrapping_add(switches / SWITCHES_PER_IDLE_TICK), self.plan.idle_ticks),
+            _ => (ticks, self.plan.max_ticks),
+        };
         if limit != 0 && ticks >= u64::from(limit) {
             self.stop(Stop::DEADLINE, now_ns);
         }
     }
 
-    /// True once, when the window has nothing more to catch.
+    /// The first watch leads the others.
     #[inline(always)]
-    pub fn just_done(&mut self, now_ns: u64) -> bool {
+    pub fn has_disarmed_itself(&self) -> bool {
+        self.status.hits[0] >= self.plan.watches[0].limit
+    }
+
+    #[inline(always)]
+    pub fn is_over(&self) -> bool {
+        self.status.stop != Stop::OPEN && self.status.open_count == 0
+    }
+
+    /// True once, when the window has nothing more to catch and the loader should know it.
+    #[inline(always)]
+    pub fn calls_for_closing(&mut self, now_ns: u64) -> bool {
         if self.stop_requested != 0 {
             self.stop(Stop::REQUESTED, now_ns);
         }
-        let status = &mut self.status;
-        let done = status.done == 0 && status.stop != Stop::OPEN && status.open_count == 0;
-        status.done |= u32::from(done);
-        done
+        if self.status.done != 0 || !self.is_over() {
+            return false;
+        }
+        let wakes = self.status.stop != Stop::FULL || now_ns >= self.plan.quiet_until_ns;
+        (self.status.done, self.status.woke_loader) = (1, wakes.into());
+        wakes
     }
 }
 

@@ -7,6 +7,7 @@ mod ebpf;
 mod host;
 mod jdk;
 mod lint;
+mod process;
 mod run;
 mod soak;
 mod test;

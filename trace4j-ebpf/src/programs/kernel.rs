@@ -4,6 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Pod;
 use trace4j_ebpf::machine::{Machine, Registers, at};
 use trace4j_ebpf::records::{Head, RecordKind};
@@ -78,7 +79,7 @@ impl Task {
         Self(unsafe { helpers::bpf_get_current_task() })
     }
 
-    /// The same as `current().tid()` with one helper less, which counts at every context switch.
+    /// The same as `current().tid()` with one helper less.
     #[inline(always)]
     pub fn current_tid() -> u32 {
         if setting!(pid_namespace_inode) != 0 {
@@ -86,6 +87,17 @@ impl Task {
         }
         // SAFETY: the helper takes no arguments.
         unsafe { helpers::bpf_get_current_pid_tgid() as u32 }
+    }
+
+    /// The same as `tid` with no helper, which counts at every context switch of the host.
+    #[inline(always)]
+    pub fn tid_of_argument(self) -> u32 {
+        if setting!(pid_namespace_inode) != 0 {
+            return self.tid_in_namespace();
+        }
+        // SAFETY: the verifier refuses the program unless this is a field of a typed pointer, as
+        // a tracepoint's arguments are. It knows the settings as constants.
+        unsafe { (at(self.0, setting!(kernel.task_pid)) as *const u32).read_volatile() }
     }
 
     /// Its id in the loader's pid namespace; 0 if it is outside that.
@@ -130,24 +142,35 @@ impl Task {
     }
 }
 
+/// Each field is read singly, as the verifier demands.
+macro_rules! copy_registers {
+    ($from:expr, $into:expr) => {
+        copy_registers!($from, $into, pc: rip, sp: rsp, rbp: rbp, rax: rax, rbx: rbx, rdx: rdx,
+            rsi: rsi, rdi: rdi, r13: r13, r15: r15)
+    };
+    ($from:expr, $into:expr, $($ours:ident: $theirs:ident),*) => {
+        $($into.$ours = (&raw const $from.$theirs).read_volatile();)*
+    };
+}
+
 /// The registers that the running thread had when it last left user mode.
 #[inline(never)]
 pub fn load_user_registers(into: &mut Registers) {
     // SAFETY: for the current task the helper returns a pointer that the verifier knows to be a
-    // `pt_regs`. Each field is read singly, as it demands.
+    // `pt_regs`.
     unsafe {
         let saved =
             helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) as *const pt_regs;
-        into.pc = (&raw const (*saved).rip).read_volatile();
-        into.sp = (&raw const (*saved).rsp).read_volatile();
-        into.rbp = (&raw const (*saved).rbp).read_volatile();
-        into.rax = (&raw const (*saved).rax).read_volatile();
-        into.rbx = (&raw const (*saved).rbx).read_volatile();
-        into.rdx = (&raw const (*saved).rdx).read_volatile();
-        into.rsi = (&raw const (*saved).rsi).read_volatile();
-        into.rdi = (&raw const (*saved).rdi).read_volatile();
-        into.r13 = (&raw const (*saved).r13).read_volatile();
-        into.r15 = (&raw const (*saved).r15).read_volatile();
+        copy_registers!((*saved), into);
+    }
+}
+
+/// The same with no helper, for an event that fires only in user mode.
+#[inline(always)]
+pub fn load_trap_registers(context: &PerfEventContext, into: &mut Registers) {
+    // SAFETY: the kernel passes a valid context, and the verifier checks each access.
+    unsafe {
+        copy_registers!((*context.ctx).regs, into);
     }
 }
 

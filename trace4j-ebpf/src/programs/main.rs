@@ -11,8 +11,8 @@ mod thread_name;
 mod trap;
 
 use aya_ebpf::bindings::bpf_perf_event_data;
-use aya_ebpf::macros::{perf_event, raw_tracepoint};
-use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use aya_ebpf::macros::{btf_tracepoint, perf_event};
+use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
 use trace4j_ebpf::records::RecordKind;
 
 #[perf_event]
@@ -36,8 +36,8 @@ pub fn on_trap(context: *mut bpf_perf_event_data) -> u32 {
     1
 }
 
-#[raw_tracepoint(tracepoint = "sched_switch")]
-pub fn on_switch(context: RawTracePointContext) -> i32 {
+#[btf_tracepoint(function = "sched_switch")]
+pub fn on_switch(context: BtfTracePointContext) -> i32 {
     switch::take(&context);
     0
 }

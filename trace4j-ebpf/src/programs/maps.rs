@@ -10,7 +10,9 @@ use bytemuck::Pod;
 use trace4j_ebpf::classify::Step;
 use trace4j_ebpf::infer::{KNOWN_PATHS, KnownPath, StackReader};
 use trace4j_ebpf::machine::index_below;
-use trace4j_ebpf::records::{Call, Frame, Head, MAX_FRAMES, Stack, StackHead, ThreadName, Wait};
+use trace4j_ebpf::records::{
+    Call, Frame, Head, MAX_FRAMES, RecordKind, Stack, StackHead, ThreadName, Wait,
+};
 use trace4j_ebpf::tables::*;
 use trace4j_ebpf::walk::Walker;
 use trace4j_ebpf::window::Window;
@@ -85,6 +87,8 @@ counter_maps!(0: COUNTER_0, 1: COUNTER_1, 2: COUNTER_2, 3: COUNTER_3, 4: COUNTER
 pub struct Scratch {
     pub head: Head,
     pub watch_index: u32,
+    /// The running thread's `java.lang.Thread`.
+    pub thread_object: u64,
     pub step: Step,
     pub call: Call,
     pub wait: Wait,
@@ -149,6 +153,12 @@ pub enum Wake {
 #[inline(always)]
 pub fn send<T: Pod>(record: &T, wake: Wake) -> bool {
     send_bytes(core::ptr::from_ref(record).cast(), size_of::<T>(), wake)
+}
+
+#[inline(always)]
+pub fn wake_loader(head: &mut Head) {
+    head.kind = RecordKind::WAKE_UP;
+    send(head, Wake::Now);
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use trace4j_ebpf::layout::{JvmLayout, Span};
 use trace4j_ebpf::machine::{Machine, at};
 use trace4j_ebpf::ration::Ration;
 use trace4j_ebpf::records::{Head, RecordKind};
-use trace4j_ebpf::tables::{JvmEntry, SOUGHT_CREDIT_NS};
+use trace4j_ebpf::tables::{JvmEntry, SOUGHT_CREDIT_NS, ThreadEntry};
 use trace4j_ebpf::walk::{JavaThread, Walker};
 
 use crate::kernel::{self, Current, Task};
@@ -36,6 +36,10 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
     let periods =
         ration(&scratch.head).map_or(1, |ration| ration.periods(jvm.walk_allowance_ns, random));
     scratch.walker.stack.head.periods = periods.into();
+    // First, so that the sample at which a window runs out can open the next.
+    if let Some(window) = maps::thread(scratch.head.tid).and_then(|thread| maps::window(thread)) {
+        window.tick(scratch.head.time_ns);
+    }
     if periods != 0 {
         identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);
         scratch.walker.walk_interrupted(Current, &jvm.layout);
@@ -72,11 +76,12 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
     let mut opens_window = false;
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         let is_event = scratch.head.kind == RecordKind::EVENT_SAMPLE;
-        opens_window = is_wanted(jvm, scratch)
-            && thread.window == 0
+        opens_window = is_wanted(jvm, thread, scratch)
+            && maps::window(thread).is_none_or(|window| window.is_over())
             && is_event == (setting!(event_opens_windows) != 0);
         // Outside Java code the collector may be moving the name.
         if Current.value::<u64>(at(thread.java_thread, jvm.layout.thread.anchor)) == 0 {
+            (scratch.thread_object, _) = scratch.walker.thread.object(Current, &jvm.layout);
             thread_name::send_if_changed(&jvm.layout, thread, scratch);
         }
     }
@@ -94,20 +99,21 @@ fn report(jvm: &mut JvmEntry, scratch: &mut Scratch) {
 }
 
 #[inline(never)]
-fn is_wanted(jvm: &JvmEntry, scratch: &Scratch) -> bool {
+fn is_wanted(jvm: &JvmEntry, thread: &ThreadEntry, scratch: &Scratch) -> bool {
     let innermost = scratch.walker.stack.frames[0].target as u32;
     let is_sought = jvm.sought.contains(&innermost);
     let credit_ns = if is_sought { SOUGHT_CREDIT_NS } else { 0 };
-    scratch.head.time_ns.wrapping_add(credit_ns) >= jvm.wants_sample_ns
+    scratch.head.time_ns.wrapping_add(credit_ns) >= jvm.wants_sample_ns.max(thread.wants_sample_ns)
 }
 
 /// The sample's time is not the program's, if it fell inside a timed call.
 #[inline(never)]
 fn charge_window(scratch: &mut Scratch) {
     let Some(thread) = maps::thread(scratch.head.tid) else { return };
-    let Some(window) = maps::window(thread) else { return };
-    window.tick(scratch.head.time_ns);
-    window.status.totals.io_bytes = Task::current().io_bytes();
+    let Some(window) = maps::window(thread).filter(|it| it.status.done == 0) else { return };
+    if window.plan.watches_data != 0 {
+        window.status.totals.io_bytes = Task::current().io_bytes();
+    }
     // A sample in the kernel may have interrupted the tracepoint's program on this window.
     let sp = scratch.walker.registers.sp;
     if scratch.walker.stack.head.in_kernel == 0 && thread.stack.contains(sp) {

@@ -1,10 +1,10 @@
 //! A context switch: the time off the CPU, the waits and the counters of watched threads.
 
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::BtfTracePointContext;
 use trace4j_ebpf::records::{RecordKind, Wait};
 use trace4j_ebpf::tables::ThreadEntry;
 use trace4j_ebpf::walk::JavaThread;
-use trace4j_ebpf::window::{Window, count};
+use trace4j_ebpf::window::{SWITCHES_BETWEEN_CHECKS, Window, count};
 
 use crate::kernel::{self, Current, Task};
 use crate::maps::{self, Owner, Wake, setting};
@@ -13,18 +13,21 @@ use crate::{paths, trap};
 /// Shorter preemptions count as time off the CPU, but get no record of their own.
 const MIN_REPORTED_PREEMPTION_NS: u64 = 20_000;
 
+/// The loader is woken to allow more when a window has only so many waits left to take.
+const WAITS_LEFT_AT_CHECK: u32 = 16;
+
 const TASK_RUNNING: u32 = 0;
 
 #[inline(always)]
-pub fn take(context: &RawTracePointContext) {
+pub fn take(context: &BtfTracePointContext) {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    if let Some(thread) = maps::thread(Task::current_tid())
+    if let Some(thread) = maps::thread(previous.tid_of_argument())
         && let Some(window) = maps::window(thread)
     {
         let preempted = context.arg::<u64>(0) as u8 != 0 || context.arg::<u32>(3) == TASK_RUNNING;
         leave_cpu(thread, window, preempted);
     }
-    if let Some(thread) = maps::thread(next.tid())
+    if let Some(thread) = maps::thread(next.tid_of_argument())
         && let Some(window) = maps::window(thread)
     {
         take_cpu(thread, window, previous);
@@ -33,15 +36,28 @@ pub fn take(context: &RawTracePointContext) {
 
 #[inline(always)]
 fn leave_cpu(thread: &ThreadEntry, window: &mut Window, preempted: bool) -> Option<()> {
+    if window.has_disarmed_itself() {
+        window.status.spent_switches += 1;
+        return None;
+    }
     window.status.totals.switches += 1;
     window.echo_from_ns = 0;
-    if window.status.open_count == 0 {
+    let is_check_due = window.status.totals.switches.is_multiple_of(SWITCHES_BETWEEN_CHECKS);
+    if window.status.open_count == 0 && !is_check_due {
         return None;
     }
     let now_ns = kernel::now_ns();
     let jvm = maps::jvm(thread.jvm_index)?;
     let scratch = maps::scratch(Owner::Tracepoint)?;
     scratch.head = kernel::head(RecordKind::WAIT, jvm, thread.tid, now_ns);
+    let waits_left = window.waits_allowed.wrapping_sub(window.status.waits_walked);
+    if is_check_due || !preempted && waits_left == WAITS_LEFT_AT_CHECK {
+        window.check_deadline(now_ns);
+        maps::wake_loader(&mut scratch.head);
+    }
+    if window.status.open_count == 0 {
+        return None;
+    }
     kernel::load_user_registers(&mut scratch.walker.registers);
     if thread.stack.contains(scratch.walker.registers.sp) {
         window.unwind_to(Current, scratch.walker.registers.sp);

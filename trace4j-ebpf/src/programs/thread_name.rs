@@ -16,11 +16,7 @@ pub fn send_if_changed(jvm: &JvmLayout, thread: &mut ThreadEntry, scratch: &mut 
     if layout.thread_name == 0 {
         return;
     }
-    let mut object: u64 = Current.value(at(thread.java_thread, jvm.thread.object));
-    if jvm.thread.object_is_handle != 0 {
-        object = Current.value(object);
-    }
-    let name = reference(layout, at(object, layout.thread_name));
+    let name = reference(layout, at(scratch.thread_object, layout.thread_name));
     if name == thread.name_reference || name == 0 {
         return;
     }
@@ -41,7 +37,7 @@ pub fn send_if_changed(jvm: &JvmLayout, thread: &mut ThreadEntry, scratch: &mut 
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn reference(layout: &NameLayout, field: u64) -> u64 {
     if layout.references_are_narrow == 0 {
         return Current.value(field);

@@ -26,20 +26,20 @@ pub fn take(context: &PerfEventContext) -> Option<()> {
         window.plan.watches.iter().position(|watch| watch.address == address)? as u32;
     scratch.head = kernel::head(RecordKind::CALL, jvm, thread.tid, now_ns);
     scratch.walker.thread = JavaThread { address: thread.java_thread, stack: thread.stack };
-    kernel::load_user_registers(&mut scratch.walker.registers);
+    kernel::load_trap_registers(context, &mut scratch.walker.registers);
 
-    match classify(&jvm.layout, window, scratch) {
+    let action = classify(&jvm.layout, window, scratch);
+    if action != Action::Nothing {
+        read_totals(&jvm.layout, window, scratch.walker.thread.address);
+    }
+    match action {
         Action::Begin => {
-            read_totals(&jvm.layout, window, scratch.walker.thread.address);
             begin(window, scratch);
             paths::find(&jvm.layout, window, scratch);
             thread_name::send_if_changed(&jvm.layout, thread, scratch);
         }
         Action::Nothing => {}
-        action => {
-            read_totals(&jvm.layout, window, scratch.walker.thread.address);
-            finish(window, scratch, action);
-        }
+        action => finish(window, scratch, action),
     }
     charge(window, scratch);
     Some(())
@@ -56,18 +56,22 @@ fn classify(jvm: &JvmLayout, window: &mut Window, scratch: &mut Scratch) -> Acti
     window.hear_echo(role(window, scratch), scratch.head.cpu, now_ns);
     let watch = &window.plan.watches[index_below::<MAX_WATCHES>(scratch.watch_index)];
     scratch.step.classify(Current, jvm, &window.plan, watch, &mut scratch.walker);
-    let carrying =
-        scratch.step.kind == StepKind::ENTER && scratch.walker.thread.is_carrying(Current, jvm);
+    let mut carrying = false;
+    if scratch.step.kind == StepKind::ENTER {
+        (scratch.thread_object, carrying) = scratch.walker.thread.object(Current, jvm);
+    }
     window.pair(Current, &scratch.step, carrying, now_ns)
 }
 
-#[inline(never)]
+#[inline(always)]
 fn read_totals(jvm: &JvmLayout, window: &mut Window, java_thread: u64) {
-    let word = |offset| Current.value::<u64>(at(java_thread, offset));
-    let in_tlab_bytes = word(jvm.thread.tlab_top).wrapping_sub(word(jvm.thread.tlab_start));
+    let [tlab_start, tlab_top]: [u64; 2] = Current.value(at(java_thread, jvm.thread.tlab_start));
+    let retired_bytes: u64 = Current.value(at(java_thread, jvm.thread.allocated_bytes));
     let totals = &mut window.status.totals;
-    totals.allocated_bytes = word(jvm.thread.allocated_bytes).wrapping_add(in_tlab_bytes);
-    totals.io_bytes = Task::current().io_bytes();
+    totals.allocated_bytes = retired_bytes.wrapping_add(tlab_top.wrapping_sub(tlab_start));
+    if window.plan.watches_data != 0 {
+        totals.io_bytes = Task::current().io_bytes();
+    }
     kernel::for_each_counter(window, |window, index, count| {
         window.status.totals.counters[index] = window.counter_offsets[index].wrapping_add(count);
     });
@@ -111,10 +115,9 @@ fn charge(window: &mut Window, scratch: &mut Scratch) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn announce_if_done(window: &mut Window, head: &mut Head) {
-    if window.just_done(head.time_ns) {
-        head.kind = RecordKind::WINDOW_DONE;
-        maps::send(head, Wake::Now);
+    if window.calls_for_closing(head.time_ns) {
+        maps::wake_loader(head);
     }
 }

@@ -63,7 +63,7 @@ impl Simulation<'_> {
             Action::Nothing => {}
         }
         self.window.spend(self.machine, index as u32, self.now_ns);
-        self.window.just_done(self.now_ns);
+        self.window.calls_for_closing(self.now_ns);
     }
 
     fn sp(&self) -> u64 {

@@ -42,8 +42,11 @@ impl Walker {
     #[inline(never)]
     pub(super) fn step_over_known(&mut self, machine: impl Machine) -> bool {
         let (pc, era) = (self.pc, self.era);
+        if era == 0 || self.called_leaf != 0 {
+            return false;
+        }
         let known = *self.known_caller(pc);
-        if era == 0 || known.era != era || known.return_pc != pc || self.called_leaf != 0 {
+        if known.era != era || known.return_pc != pc {
             return false;
         }
         self.set_check(self.pc_slot, pc);

@@ -37,11 +37,23 @@ pub struct JavaThread {
 }
 
 impl JavaThread {
-    /// Whether a virtual thread is running on it.
+    /// Its `java.lang.Thread`, and whether a virtual thread is running on it.
+    #[inline(always)]
+    pub fn object(&self, machine: impl Machine, jvm: &JvmLayout) -> (u64, bool) {
+        let layout = &jvm.thread;
+        let [own, next]: [u64; 2] = machine.value(at(self.address, layout.object));
+        let object = if layout.object_is_handle != 0 { machine.value(own) } else { own };
+        let mounted = match layout.mounted {
+            0 => return (object, false),
+            offset if offset == layout.object.wrapping_add(8) => next,
+            offset => machine.value(at(self.address, offset)),
+        };
+        (object, machine.value::<u64>(mounted) != object)
+    }
+
     #[inline(always)]
     pub fn is_carrying(&self, machine: impl Machine, jvm: &JvmLayout) -> bool {
-        let referent = |handle| machine.value::<u64>(machine.value(at(self.address, handle)));
-        jvm.thread.mounted != 0 && referent(jvm.thread.mounted) != referent(jvm.thread.object)
+        self.object(machine, jvm).1
     }
 }
 

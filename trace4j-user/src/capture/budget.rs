@@ -10,7 +10,11 @@ use crate::recording::Overhead;
 const PLANNED_SHARE: f64 = 0.92;
 
 /// Saving up for at most this long keeps any second under twice the budget.
-const SAVINGS_NS: f64 = 0.8e9;
+const SAVINGS_NS: f64 = 0.75e9;
+
+/// A window may open in this much debt. Samples are paid for when the loader next wakes, so
+/// without it most wake-ups for a window would find that it has to wait a little longer.
+pub const GRACE_NS: u64 = 60_000_000;
 
 /// Samples at a high `--frequency` can overspend for hours, which must not stop windows for as long.
 const MAX_DEBT_NS: f64 = 60e9;
@@ -57,6 +61,12 @@ impl Account {
     /// How long until it is out of debt.
     pub fn wait_ns(&self, now_ns: u64) -> u64 {
         (-self.balance_ns(now_ns) / self.share) as u64
+    }
+
+    /// When it would be out of debt again, after spending so much now.
+    pub fn repaid_ns(mut self, cost_ns: f64, now_ns: u64) -> u64 {
+        self.spend(cost_ns, now_ns);
+        now_ns + self.wait_ns(now_ns)
     }
 
     /// Earns nothing for so long.

@@ -13,6 +13,7 @@ mod shared;
 mod sink;
 mod start;
 mod threads;
+mod timer;
 mod traced;
 mod window;
 

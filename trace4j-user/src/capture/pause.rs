@@ -1,5 +1,8 @@
 //! Lets the benchmark switch tracing off and on many times a second, which a noisy host needs to
-//! show a slowdown of 1%. Nothing is earned or falls due during a pause.
+//! show a slowdown of 1%.
+//!
+//! A pause freezes everything, and moves every deadline by its length. Work that it finished early,
+//! or that fell due at its end, would be done while the benchmark is not measuring.
 
 use std::io::{self, Write};
 
@@ -10,7 +13,7 @@ use super::now_ns;
 use super::shared::Shared;
 use super::traced::Traced;
 
-pub const WARNING: &str = "warning: with --pausable, counts and rates are not to be trusted";
+pub const WARNING: &str = "warning: with --pausable, times and counts are not to be trusted";
 
 pub struct Switch(Option<Signal>);
 
@@ -27,14 +30,16 @@ impl Switch {
     /// Returns at the next flip, with the length of the pause.
     pub async fn pause(&mut self, shared: &mut Shared, jvms: &mut [&mut Traced]) -> Result<u64> {
         let start_ns = now_ns();
-        let cpus_ns: Vec<_> = jvms.iter_mut().map(|jvm| jvm.pause(shared, start_ns)).collect();
+        let cpus_ns = jvms.iter_mut().map(|jvm| jvm.pause()).collect::<io::Result<Vec<_>>>()?;
         shared.kernel.stop_sampling()?;
         writeln!(io::stdout(), "paused")?;
         self.flipped().await;
         shared.kernel.start_sampling()?;
         let paused_ns = now_ns() - start_ns;
         shared.host.skip(paused_ns);
-        jvms.iter_mut().zip(cpus_ns).for_each(|(jvm, cpu_ns)| jvm.resume(paused_ns, cpu_ns));
+        for (jvm, cpu_ns) in jvms.iter_mut().zip(cpus_ns) {
+            jvm.resume(&shared.kernel.tables, paused_ns, cpu_ns)?;
+        }
         writeln!(io::stdout(), "resumed")?;
         Ok(paused_ns)
     }

@@ -17,6 +17,7 @@ use super::host::{self, Signals};
 use super::kernel::Ring;
 use super::pause::{self, Switch};
 use super::shared::Shared;
+use super::timer::Timer;
 use super::traced::Traced;
 use super::{Next, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
 use crate::attach::{Event, JvmProcess, Watcher};
@@ -117,12 +118,13 @@ impl<'a> Session<'a> {
             duration.map_or(u64::MAX, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let end_ns = now_ns().saturating_add(duration_ns);
         let mut flush_ns = now_ns() + FLUSH_INTERVAL_NS;
+        let timer = Timer::new()?;
         let mut switch = Switch::new(self.shared.options.pausable)?;
         if self.shared.options.pausable {
             self.note(None, pause::WARNING.into());
         }
+        let mut due_ns = self.serve();
         loop {
-            let due_ns = self.serve();
             if now_ns() >= end_ns || self.is_all_refused() {
                 break;
             }
@@ -132,23 +134,28 @@ impl<'a> Session<'a> {
                     break;
                 }
             }
-            let sleep_ns = due_ns.min(flush_ns).min(end_ns).saturating_sub(now_ns());
             tokio::select! {
                 ready = ring.readable() => ready?.clear_ready(),
-                () = tokio::time::sleep(Duration::from_nanos(sleep_ns)) => {}
+                slept = timer.sleep_until(due_ns.min(flush_ns).min(end_ns)) => slept?,
                 signal = signals.next() => {
                     host::pass_on(signal, watcher);
                     break;
                 }
                 Some(()) = switch.flipped() => {
                     let jvms = &mut Vec::from_iter(self.traced.values_mut());
-                    flush_ns += switch.pause(&mut self.shared, jvms).await?;
+                    let paused_ns = switch.pause(&mut self.shared, jvms).await?;
+                    (due_ns, flush_ns) = (due_ns.saturating_add(paused_ns), flush_ns + paused_ns);
+                    while let Some(event) = watcher.waiting() {
+                        self.on_event(event);
+                    }
+                    continue;
                 }
                 event = watcher.next() => match event {
                     Event::Finished { .. } => break,
                     event => self.on_event(event),
                 },
             }
+            due_ns = self.serve();
         }
         drop(ring);
         self.finish()?;
@@ -221,6 +228,9 @@ impl<'a> Session<'a> {
                 }
             }
             Event::NoAgent { pid, reason } => {
+                if let Some(traced) = self.serial_of(pid).and_then(|it| self.traced.get_mut(&it)) {
+                    traced.pace.has_agent = false;
+                }
                 self.note(Some(pid), format!("tracing {pid} without the agent: {reason}"));
             }
             Event::Skipped { pid, reason } => self.refuse(pid, &reason),

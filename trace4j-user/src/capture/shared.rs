@@ -28,3 +28,12 @@ pub struct Shared {
     /// Windows are being closed for good.
     pub is_ending: bool,
 }
+
+impl Shared {
+    /// For the caches that a sample disturbs: about as much again as its interrupt. No clock shows
+    /// that, so it is held back from the budget, up to a tenth, and not reported.
+    pub fn sample_reserve_ns(&self) -> u64 {
+        let period_budget_ns = self.header.sample_period_ns as f64 * self.options.budget;
+        self.costs.typical.tick_ns.min((period_budget_ns / 10.0) as u64)
+    }
+}

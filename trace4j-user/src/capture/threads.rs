@@ -50,6 +50,14 @@ pub struct Watchable {
     pub runs_java: bool,
 }
 
+impl Watchable {
+    /// If it carries virtual threads, the word that says which.
+    pub fn mount_cell(&self, jvm: &Hotspot) -> Option<u64> {
+        let carries = self.is_carrier || self.java.is_carrying(&jvm.memory, &jvm.layout);
+        carries.then(|| jvm.mount_cell(&self.java))?
+    }
+}
+
 pub struct Threads {
     label: Rc<JvmLabel>,
     jvm_index: u32,

@@ -1,12 +1,14 @@
 //! One window, from arming it to writing what it caught.
 
+use std::io;
+
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use trace4j_ebpf::records::{Call, CallEnd, Callee, Head, Totals};
 use trace4j_ebpf::window::{self as kernel, Role, Status, Stop};
 
 use super::calls::{Correction, NamedCall, SLOWED_COPY_NS, probe_ns};
-use super::kernel::{Breakpoints, ProbeCosts};
+use super::kernel::{Breakpoints, ProbeCosts, Tables};
 use super::losses::{self, Losses};
 use super::now_ns;
 use super::schedule::{Catch, WindowPlan};
@@ -119,13 +121,16 @@ impl OpenWindow {
         spent.traps += traps;
         spent.traps_ns += traps * costs.trap_ns + (now.trap_program_ns - before.trap_program_ns);
         spent.switches_ns += (now.totals.switches - before.totals.switches) * costs.switch_ns()
+            + (now.spent_switches - before.spent_switches) * costs.spent_switch_ns()
             + (now.switch_program_ns - before.switch_program_ns);
-        // Only a running thread is interrupted: twice to arm it, and at the end to wake the loader,
-        // to disarm it, and to close each watch. One that mostly sleeps is asleep then.
+        // Only a running thread is interrupted: twice to arm it, and at the end to disarm it and to
+        // close each watch. One that mostly sleeps is asleep then.
         let interrupts = |status: &Status| {
             let ends_running = status.done != 0 || status.totals.ticks != 0;
             2 * u64::from(has_run(status) && status.armed_off_cpu == 0)
-                + u64::from(ends_running) * (2 + self.plan.watch_count as u64)
+                + u64::from(ends_running) * (1 + self.plan.watch_count as u64)
+                + status.woke_loader
+                + status.totals.switches / kernel::SWITCHES_BETWEEN_CHECKS
         };
         let new_interrupts = interrupts(now).saturating_sub(interrupts(before));
         spent.arming_ns += new_interrupts * costs.tick_ns;
@@ -157,6 +162,16 @@ impl OpenWindow {
             let seen = shared.kernel.tables.window_status(self.index).hits[0];
             self.missed_traps |= fired > u64::from(seen);
         }
+    }
+
+    pub fn pause(&mut self) -> io::Result<()> {
+        self.breakpoints.as_mut().map_or(Ok(()), Breakpoints::pause)
+    }
+
+    pub fn resume(&mut self, tables: &Tables, paused_ns: u64) -> io::Result<()> {
+        self.plan.kernel.quiet_until_ns += paused_ns;
+        tables.prolong_quiet(self.index, paused_ns);
+        self.breakpoints.as_mut().map_or(Ok(()), Breakpoints::resume)
     }
 
     pub fn thread_has_run(&self) -> bool {

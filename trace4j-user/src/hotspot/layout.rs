@@ -90,7 +90,10 @@ fn blob_layout(tables: &VmStructs, flags: &Flags) -> Result<BlobLayout, Unsuppor
 
 fn thread_layout(tables: &VmStructs) -> Result<ThreadLayout, Unsupported> {
     let one = |name| small(tables, &[name]);
-    let tlab = one("Thread::_tlab")?;
+    let tlab_start = one("ThreadLocalAllocBuffer::_start")?;
+    if one("ThreadLocalAllocBuffer::_top")? != tlab_start + 8 {
+        return Err(Unsupported("its allocation buffers have an unknown layout".into()));
+    }
     let anchor =
         ["sp", "pc", "fp"].map(|r| tables.find(&[&format!("JavaFrameAnchor::_last_Java_{r}")]));
     if anchor != [Some(0), Some(8), Some(16)] {
@@ -103,8 +106,8 @@ fn thread_layout(tables: &VmStructs) -> Result<ThreadLayout, Unsupported> {
         stack_size: one("JavaThread::_stack_size")?,
         deoptimising: one("JavaThread::_vframe_array_head")?,
         allocated_bytes: one("Thread::_allocated_bytes")?,
-        tlab_start: tlab + one("ThreadLocalAllocBuffer::_start")?,
-        tlab_top: tlab + one("ThreadLocalAllocBuffer::_top")?,
+        tlab_start: one("Thread::_tlab")? + tlab_start,
+        unused: 0,
         object: one("JavaThread::_threadObj")?,
         object_is_handle: tables.find(&["OopHandle::_obj"]).is_some().into(),
         mounted: one("JavaThread::_vthread").unwrap_or(0),

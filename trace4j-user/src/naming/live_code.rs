@@ -96,17 +96,17 @@ impl LiveCode {
             Seen::Now => (None, None),
         };
         if let Some(known) = self.methods.get_mut(&address) {
-            let stalls = self.jvm.memory.stalls();
             // Once the JVM is gone, nothing can take a method's place any more.
             let is_there = |state| self.jvm.method_id(&state) == known.method.id;
             let is_same = match id {
                 Some(id) => id == known.method.id,
                 None if checked_for.is_some() && known.checked_for == checked_for => true,
-                None => self.jvm.method_state(address).is_none_or(is_there),
+                None => {
+                    let stalls = self.jvm.memory.stalls();
+                    let is_same = self.jvm.method_state(address).is_none_or(is_there);
+                    (self.jvm.memory.stalls() == stalls).then_some(is_same)?
+                }
             };
-            if self.jvm.memory.stalls() != stalls {
-                return None;
-            }
             if is_same {
                 known.checked_for = checked_for.or(known.checked_for);
                 return Some(known.method.clone());

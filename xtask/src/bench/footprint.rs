@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::jvm::{Jvm, Workload};
-use super::process::Process;
 use super::recording::{Method, Recording, trap_costs_ns};
 use super::tracer::{Loader, Tracer};
 use super::{Bench, print_heading, print_row};
+use crate::process::Process;
 
 const TOP_METHODS: usize = 20;
 const ENOUGH_CALLS: u64 = 30;
@@ -32,6 +32,7 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         "Workload",
         "Loader's CPU, of one core",
         "With the JVM idle",
+        "Agent's thread",
         "Loader's peak RSS",
         "For a second JVM",
         "eBPF maps",
@@ -51,7 +52,9 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         let loader = Loader::start(bench, &["-p", &pid])?;
         // Until then it is still naming methods that it sees for the first time.
         sleep(length / 2);
+        let agent_before = jvm.process.thread_cpu_time("trace4j");
         let busy = cores([&loader.process, &jvm.process], length / 2)?;
+        let agent = jvm.process.thread_cpu_time("trace4j").saturating_sub(agent_before);
         let (peak_mb, ebpf_mb) =
             (loader.process.megabytes("VmHWM")?, loader.process.ebpf_megabytes());
         let recording = loader.stop()?;
@@ -79,6 +82,7 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
             &workload.class(),
             &format!("{:.2}%", busy[0] * 100.0),
             &format!("{:.2}%", idle[0] * 100.0),
+            &format!("{:.2}%", agent.div_duration_f64(length / 2) * 100.0),
             &format!("{peak_mb:.1} MB"),
             &format!("{:+.1} MB", two_mb - one_mb),
             &format!("{ebpf_mb:.1} MB"),

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 
 use super::Bench;
 use super::period::Period;
-use super::process::Process;
+use crate::process::Process;
 use crate::{host, jdk};
 
 const JAVAC_INPUT: [&str; 4] =

@@ -5,7 +5,6 @@
 mod footprint;
 mod jvm;
 mod period;
-pub mod process;
 mod recording;
 mod rounds;
 mod slowdown;

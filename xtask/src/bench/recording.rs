@@ -9,7 +9,7 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use super::Bench;
-use super::process::Process;
+use crate::process::Process;
 
 /// Part of `report --json`.
 #[derive(Deserialize)]

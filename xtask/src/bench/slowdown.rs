@@ -12,7 +12,7 @@ use super::statistics::Estimate;
 use super::tracer::Tracer;
 use super::{Bench, print_heading, print_row};
 
-const PEERS_SHARE_OF_TIME: f64 = 0.5;
+const PEERS_SHARE_OF_TIME: f64 = 0.25;
 
 impl Comparison {
     fn estimate(&self, figure: impl Fn(&Round) -> Option<f64>) -> Option<Estimate> {

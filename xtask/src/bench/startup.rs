@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::jvm::{Jvm, Workload};
-use super::process::monotonic_ns;
 use super::statistics::Estimate;
 use super::tracer::{Loader, Tracer};
 use super::{Bench, print_heading, print_row};
+use crate::process::monotonic_ns;
 
 const ATTACHES: usize = 3;
 
@@ -71,14 +71,19 @@ pub fn of_attach(bench: &Bench) -> Result<()> {
     let jvm = Jvm::warm(bench, Workload::Tomcat)?;
     print_heading(
         "From `record -p` to the first timed call, on a busy Tomcat",
-        &["Attach", "Time"],
+        &["Attach", "Time", "Loader's CPU in its first 2 s", "Agent's thread"],
     );
     for attach in 1..=ATTACHES {
         let started_ns = monotonic_ns();
         let loader = Loader::start(bench, &["-p", &jvm.process.pid().to_string()])?;
         sleep(Duration::from_secs(2));
+        let loader_ms = loader.process.cpu_time()?.as_millis();
+        let agent_ms = jvm.process.thread_cpu_time("trace4j").as_millis();
         let first_call_ns = loader.stop()?.first_call_ns.context("no call was timed in 2 s")?;
-        print_row(&[&attach, &format!("{} ms", (first_call_ns - started_ns) / 1_000_000)]);
+        let first_call_ms = u128::from(first_call_ns - started_ns) / 1_000_000;
+        let [time, loader, agent] =
+            [first_call_ms, loader_ms, agent_ms].map(|ms| format!("{ms} ms"));
+        print_row(&[&attach, &time, &loader, &agent]);
     }
     Ok(())
 }

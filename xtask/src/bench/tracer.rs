@@ -13,8 +13,8 @@ use xshell::cmd;
 
 use super::Bench;
 use super::jvm::Jvm;
-use super::process::Process;
 use super::recording::Recording;
+use crate::process::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Tracer {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use xshell::{Shell, cmd};
 
 use super::{Logged, Options, stop};
-use crate::bench::process::{Process, monotonic_ns};
+use crate::process::{Process, monotonic_ns};
 
 const IDLE_PROCESSES: usize = 300;
 

@@ -16,8 +16,8 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::bench::process::Process;
 use crate::jdk::{self, Jdk};
+use crate::process::Process;
 use crate::{cargo, host};
 
 /// In each, one JVM starts and the daemon is measured.

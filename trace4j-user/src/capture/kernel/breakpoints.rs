@@ -24,6 +24,7 @@ pub struct Breakpoints {
     /// Closed first: without their leader they would fire again.
     _others: Vec<Counter>,
     leader: Counter,
+    leader_limit: u32,
 }
 
 impl Kernel {
@@ -50,7 +51,7 @@ impl Kernel {
         };
         let _others = rest.iter().map(join).collect::<io::Result<_>>()?;
         enable(&leader, first)?;
-        Ok(Breakpoints { _others, leader })
+        Ok(Breakpoints { _others, leader, leader_limit: first.limit })
     }
 }
 
@@ -82,6 +83,16 @@ impl Drop for Breakpoints {
 }
 
 impl Breakpoints {
+    pub fn pause(&mut self) -> io::Result<()> {
+        self.leader.disable()
+    }
+
+    /// Leaves a spent leader alone. The count cannot change while it is paused.
+    pub fn resume(&mut self) -> io::Result<()> {
+        let is_spent = self.leader.read()? >= u64::from(self.leader_limit);
+        if is_spent { Ok(()) } else { self.leader.enable() }
+    }
+
     /// How often the first watch fired. The kernel skips a program while another tracer's is
     /// running on the CPU, so this may be more than the program saw.
     pub fn entry_hits(&mut self) -> Option<u64> {

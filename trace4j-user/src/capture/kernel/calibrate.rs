@@ -40,6 +40,11 @@ impl ProbeCosts {
     pub fn switch_ns(&self) -> u64 {
         self.trap_ns / 2
     }
+
+    /// The same for a thread whose breakpoints are spent but not yet closed.
+    pub fn spent_switch_ns(&self) -> u64 {
+        self.switch_ns() / 4
+    }
 }
 
 fn median(mut values: Vec<u64>) -> Option<u64> {

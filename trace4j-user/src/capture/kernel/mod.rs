@@ -12,15 +12,17 @@ use std::panic::resume_unwind;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{PerfEvent, Program, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{BtfTracePoint, PerfEvent, Program};
+use aya::{Btf, Ebpf, EbpfLoader};
 pub use breakpoints::Breakpoints;
 pub use calibrate::{ProbeCosts, TrapCosts};
 pub use events::Event;
 use perf_event::Counter;
 pub use tables::Tables;
 use trace4j_ebpf::tables::{SCRATCHES_PER_CPU, Settings};
+
+use crate::capabilities::{Capabilities, Capability};
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!("../../../../trace4j-ebpf/trace4j.bpf.o");
 
@@ -29,11 +31,6 @@ const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// About a second of deep stacks.
 const RING_BYTES_PER_CPU: u32 = 256 << 10;
-
-/// Bit numbers of the capabilities, of which `SYS_ADMIN` includes the others.
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
-const CAP_BPF: u32 = 39;
 
 pub type Ring = RingBuf<MapData>;
 
@@ -47,7 +44,7 @@ pub struct Kernel {
     /// These stop when they are dropped.
     counters: Vec<Counter>,
     samplers: Vec<Counter>,
-    switches: Option<RawTracePointLink>,
+    switches: Option<BtfTracePointLink>,
     counter_maps: Vec<Array<MapData, RawFd>>,
 }
 
@@ -145,8 +142,8 @@ impl Kernel {
 
     pub fn start_sampling(&mut self) -> Result<()> {
         let program = self.ebpf.program_mut("on_switch").context("no program on_switch")?;
-        let program = <&mut RawTracePoint>::try_from(program)?;
-        let link = program.attach("sched_switch").context("cannot attach to sched_switch")?;
+        let program = <&mut BtfTracePoint>::try_from(program)?;
+        let link = program.attach().context("cannot attach to sched_switch")?;
         self.switches = Some(program.take_link(link)?);
         Ok(self.samplers.iter_mut().try_for_each(Counter::enable)?)
     }
@@ -186,12 +183,16 @@ fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Res
     let load = |(name, program): (&str, &mut Program)| {
         let loaded = match program {
             Program::PerfEvent(program) => program.load(),
-            other => <&mut RawTracePoint>::try_from(other).and_then(RawTracePoint::load),
+            other => <&mut BtfTracePoint>::try_from(other)
+                .and_then(|program| program.load("sched_switch", &Btf::from_sys_fs()?)),
         };
         loaded.with_context(|| format!("the kernel refuses the eBPF program {name}"))
     };
+    // Here it finds the heap that the first parsing of the kernel's types has left free.
+    let (here, elsewhere): (Vec<_>, _) = programs.partition(|(name, _)| *name == "on_switch");
     std::thread::scope(|scope| {
-        let loads: Vec<_> = programs.map(|program| scope.spawn(move || load(program))).collect();
+        let loads = Vec::from_iter(elsewhere.into_iter().map(|it| scope.spawn(move || load(it))));
+        here.into_iter().try_for_each(load)?;
         loads
             .into_iter()
             .try_for_each(|load| load.join().unwrap_or_else(|panic| resume_unwind(panic)))
@@ -199,11 +200,8 @@ fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Res
 }
 
 fn check_privilege() -> Result<()> {
-    let effective = procfs::process::Process::myself().and_then(|own| own.status());
-    let effective =
-        effective.context("/proc does not belong to this pid namespace: mount it anew")?.capeff;
-    let has = |capability: u32| effective >> capability & 1 != 0;
-    if has(CAP_SYS_ADMIN) || has(CAP_BPF) && has(CAP_PERFMON) {
+    let held = Capabilities::effective()?;
+    if held.allow(Capability::Bpf) && held.allow(Capability::Perfmon) {
         return Ok(());
     }
     bail!("tracing needs root (or CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE): run it with sudo")

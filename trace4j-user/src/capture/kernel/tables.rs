@@ -46,6 +46,10 @@ impl<T: Pod> Shared<T> {
         // SAFETY: `field` checks bounds and alignment, and no reference points into the mapping.
         unsafe { self.field::<F>(index, offset).write_volatile(value) }
     }
+
+    fn postpone(&self, index: u32, offset: usize, by_ns: u64) {
+        self.write(index, offset, self.read::<u64>(index, offset).saturating_add(by_ns));
+    }
 }
 
 /// Hands out the indices of a table. One that was just given back waits, in case a program on
@@ -108,6 +112,26 @@ impl Tables {
 
     pub fn want_sample_from(&self, jvm_index: u32, time_ns: u64) {
         self.jvms.write(jvm_index, offset_of!(JvmEntry, wants_sample_ns), time_ns);
+    }
+
+    pub fn want_sample_of_thread_from(&self, thread_index: u32, time_ns: u64) {
+        self.threads.write(thread_index, offset_of!(ThreadEntry, wants_sample_ns), time_ns);
+    }
+
+    pub fn postpone_wanted_samples(
+        &self,
+        jvm_index: u32,
+        thread_indices: impl Iterator<Item = u32>,
+        by_ns: u64,
+    ) {
+        self.jvms.postpone(jvm_index, offset_of!(JvmEntry, wants_sample_ns), by_ns);
+        for index in thread_indices {
+            self.threads.postpone(index, offset_of!(ThreadEntry, wants_sample_ns), by_ns);
+        }
+    }
+
+    pub fn prolong_quiet(&self, window_index: u32, by_ns: u64) {
+        self.windows.postpone(window_index, offset_of!(Window, plan.quiet_until_ns), by_ns);
     }
 
     pub fn seek(&self, jvm_index: u32, sought: [u32; MAX_SOUGHT]) {

@@ -15,6 +15,9 @@ const SLICE_NS: u64 = 15_000_000;
 /// Looking for new classes takes at most one part in so many of the loader's time.
 const SCAN_DUTY: u64 = 250;
 
+/// Once every exact name is found, only another copy of its class can come.
+const LATE_SCAN_DUTY: u64 = 2_000;
+
 /// At first it may take more, since a JVM that is starting has yet to load the classes.
 const EAGER_SCAN_DUTY: u64 = 10;
 const EAGER_NS: u64 = 3_000_000_000;
@@ -88,6 +91,10 @@ impl Matcher {
         self.waiting.push_front((class, 0));
     }
 
+    pub fn may_match_more(&self) -> bool {
+        self.patterns.iter().any(|pattern| !pattern.matched || pattern.typed.contains(['*', '?']))
+    }
+
     pub fn is_behind(&self) -> bool {
         self.waiting.front().is_some_and(|(_, retries)| *retries == 0)
     }
@@ -103,11 +110,13 @@ impl Matcher {
         if start_ns >= self.next_scan_ns && !self.is_behind() {
             // The application's classes are the newest, and come first.
             let classes = self.scanner.new_classes(jvm).into_iter().rev();
+            let has_found_classes = classes.len() != 0;
             classes.for_each(|class| self.waiting.push_front((class, 0)));
-            let may_come =
-                |pattern: &Pattern| !pattern.matched || pattern.typed.contains(['*', '?']);
-            let is_eager = start_ns < self.eager_until_ns && self.patterns.iter().any(may_come);
-            let duty = if is_eager { EAGER_SCAN_DUTY } else { SCAN_DUTY };
+            let duty = match (self.may_match_more(), start_ns < self.eager_until_ns) {
+                (true, true) => EAGER_SCAN_DUTY,
+                (false, false) if !has_found_classes => LATE_SCAN_DUTY,
+                _ => SCAN_DUTY,
+            };
             self.next_scan_ns = start_ns + duty * (now_ns() - start_ns);
         }
         let (mut matches, start_ns) = (Vec::new(), now_ns());

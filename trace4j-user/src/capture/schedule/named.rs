@@ -51,6 +51,8 @@ struct History {
     compile_id: u32,
     /// Watching only the slots caught mostly other methods.
     slots_are_crowded: bool,
+    /// Its last window was full before the budget allowed another.
+    outruns_budget: bool,
 }
 
 impl History {
@@ -182,6 +184,11 @@ impl Named {
         self.lively.len() > 1
     }
 
+    /// No other method is expected to need a turn.
+    pub fn has_sole_target(&self) -> bool {
+        self.targets.len() == 1 && !self.matcher.may_match_more()
+    }
+
     pub fn is_behind(&self) -> bool {
         self.matcher.is_behind()
     }
@@ -271,12 +278,13 @@ impl Named {
         self.refresh_target(address, (jvm, namer, paths));
         let target = self.targets.get(&address)?;
         let history = self.histories.entry(tid).or_default().entry(address).or_default();
-        let length = self
-            .length
-            .unwrap_or(affordable_calls.clamp(DEFAULT_LENGTH, MAX_LENGTH).min(self.longest));
+        let least = DEFAULT_LENGTH * if history.outruns_budget { 2 } else { 1 };
+        let length =
+            self.length.unwrap_or(affordable_calls.clamp(least, MAX_LENGTH).min(self.longest));
         let (method, state, code) = (&target.method, target.state, target.code.as_ref());
+        let mount_cell = thread.mount_cell(jvm);
         let plan = plan_window(
-            &Aim { jvm, thread, address, method, state, code, length },
+            &Aim { jvm, thread, mount_cell, address, method, state, code, length },
             history,
             self.nests,
         );
@@ -291,6 +299,7 @@ impl Named {
         let history = self.histories.entry(tid).or_default().entry(plan.kernel.method).or_default();
         let status = &catch.status;
         history.watched_until_ns = catch.closed_ns;
+        history.outruns_budget = status.done != 0 && status.woke_loader == 0;
         if catch.calls > 0 || status.stop == Stop::NEEDS_SLOT {
             history.called_ns = now_ns;
         }

@@ -53,6 +53,7 @@ impl WindowPlan {
 pub struct Aim<'a> {
     pub jvm: &'a Hotspot,
     pub thread: &'a Watchable,
+    pub mount_cell: Option<u64>,
     pub address: u64,
     pub method: &'a Rc<JavaMethod>,
     pub state: MethodState,
@@ -71,11 +72,7 @@ impl Aim<'_> {
     }
 
     fn mount(&self) -> Option<Watch> {
-        let thread = self.thread;
-        let carries =
-            thread.is_carrier || thread.java.is_carrying(&self.jvm.memory, &self.jvm.layout);
-        let cell = self.jvm.mount_cell(&thread.java).filter(|_| carries)?;
-        Some(self.watch(Role::MOUNT, cell, 4))
+        Some(self.watch(Role::MOUNT, self.mount_cell?, 4))
     }
 
     /// The registers that are not needed to follow virtual threads.

@@ -32,6 +32,9 @@ const QUICK_WINDOWS_MEMORY_NS: u64 = 2_000_000_000;
 const WAITING_SHARE: f32 = 0.06;
 const MAX_WAITING_SAMPLES: f32 = 50.0;
 
+/// What the default budget earns in a sample's time, so that waiting gets the same share of that.
+const COST_PER_WAITING_SAMPLE_NS: f32 = 100e3;
+
 /// A method that has yet to be timed is sought once it has this many samples of its own.
 const SAMPLES_TO_SEEK: f32 = 1.5;
 
@@ -163,7 +166,8 @@ impl Sampled {
         let (state, method) = (jvm.method_state(address)?, namer.method(address, paths)?);
         let code = namer.current_code(state.code, paths);
         let length = self.length.unwrap_or(interest.usual_length().min(self.longest));
-        let aim = Aim { jvm, thread, address, method: &method, state, code: code.as_ref(), length };
+        let (mount_cell, method, code) = (thread.mount_cell(jvm), &method, code.as_ref());
+        let aim = Aim { jvm, thread, mount_cell, address, method, state, code, length };
         // Windows of a length that the user chose nest only if asked to.
         let depth = self.depth.or(self.length.map(|_| 1));
         let Some(mut plan) =
@@ -206,8 +210,9 @@ impl Sampled {
                 if fruitful { 0 } else { (interest.fruitless_nestings + 1).min(8) };
         }
         if catch.calls == 0 && interest.empty_streak > 0 {
-            self.waiting_samples =
-                (self.waiting_samples - catch.status.totals.ticks as f32).max(0.0);
+            let cost = catch.cost_ns as f32 / COST_PER_WAITING_SAMPLE_NS;
+            let waited = cost.max(catch.status.totals.ticks as f32);
+            self.waiting_samples = (self.waiting_samples - waited).max(-MAX_WAITING_SAMPLES);
         }
         if catch.calls == 0 && (!plan.has(Role::INNER_SLOT) || self.depth.is_some()) {
             // One that has been timed before is just called in bursts.

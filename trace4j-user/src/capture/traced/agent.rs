@@ -2,7 +2,7 @@
 
 use trace4j_agent::message::{Message, PackedScopes};
 
-use super::Traced;
+use super::{Scheduler, Traced};
 use crate::capture::shared::Shared;
 use crate::capture::{losses, now_ns};
 use crate::hotspot::MethodInfo;
@@ -15,6 +15,12 @@ impl Traced {
     pub fn on_message(&mut self, shared: &mut Shared, message: Message) {
         // Times from the JVM are believed only within the recording.
         let (start_ns, now_ns) = (shared.run_start_ns, now_ns());
+        self.pace.has_agent = true;
+        self.pace.has_news |= match message {
+            Message::ThreadName { .. } => true,
+            Message::CodeLoaded { .. } => matches!(self.scheduler, Scheduler::Named(_)),
+            _ => false,
+        };
         match message {
             Message::Method { id, class, name, descriptor, is_native, lines } => {
                 let bare = class.strip_prefix('L').and_then(|class| class.strip_suffix(';'));

@@ -1,16 +1,20 @@
 //! One JVM under trace.
 
 mod agent;
+mod pace;
 mod records;
 mod windows;
 
+use std::io;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
+use self::pace::Pace;
 use super::budget::Ledger;
 use super::calls::SentPaths;
+use super::kernel::Tables;
 use super::losses::{self, Losses};
 use super::schedule::{Named, Sampled};
 use super::shared::Shared;
@@ -18,25 +22,8 @@ use super::sink::JvmLabel;
 use super::threads::Threads;
 use super::window::OpenWindow;
 use crate::hotspot::Hotspot;
-use crate::naming::{Namer, Written};
+use crate::naming::{Namer, PhysicalFrame, Written};
 use crate::recording::{Jvm, Loss, Overhead, Record};
-
-/// How often the ring and the list of threads are looked at: while the JVM runs, and while it rests.
-const BUSY_REFRESH_NS: u64 = 100_000_000;
-const IDLE_REFRESH_NS: u64 = 500_000_000;
-
-/// While threads come and go, since one gets no window until it is noticed.
-const CHANGING_REFRESH_NS: u64 = 25_000_000;
-
-/// Calls of a named method are missed until its new thread or new code is noticed.
-const NAMED_REFRESH_NS: u64 = 20_000_000;
-const NAMED_IDLE_REFRESH_NS: u64 = 50_000_000;
-
-/// At first, while threads start, and while classes may be unloaded before their frames are named.
-const HURRIED_REFRESH_NS: u64 = 5_000_000;
-const HURRY_AFTER_UNLOADING_NS: u64 = 10_000_000_000;
-
-const LATELY_NS: u64 = 1_000_000_000;
 
 enum Scheduler {
     Sampled(Sampled),
@@ -59,13 +46,11 @@ pub struct Traced {
     ledger: Ledger,
     losses: Losses,
     event_samples_skipped: u32,
-    /// When it was last seen to run.
-    active_ns: u64,
-    hurry_until_ns: u64,
-    thread_found_ns: u64,
+    pub pace: Pace,
+    /// The thread and the frames of a sample that woke the loader to open a window.
+    opener: Option<(u32, Vec<PhysicalFrame>)>,
     /// No GC pause can begin before this.
     next_pause_ns: u64,
-    refreshed_ns: u64,
     /// No window is opened before this, whatever the budget.
     resume_ns: u64,
 }
@@ -109,11 +94,10 @@ impl Traced {
             sent_paths: SentPaths::default(),
             losses: Losses::default(),
             event_samples_skipped: 0,
-            active_ns: now_ns,
-            hurry_until_ns: now_ns + LATELY_NS,
-            thread_found_ns: now_ns,
+            pace: Pace::new(now_ns),
+            opener: None,
             next_pause_ns: 0,
-            refreshed_ns: 0,
+
             resume_ns: 0,
         };
         traced.refresh_threads(shared, now_ns);
@@ -124,28 +108,12 @@ impl Traced {
         Ok(traced)
     }
 
-    fn refresh_interval_ns(&self, now_ns: u64) -> u64 {
-        let is_idle = self.active_ns + LATELY_NS < now_ns;
-        let has_new_threads = now_ns < self.thread_found_ns + LATELY_NS;
-        match &self.scheduler {
-            Scheduler::Named(named) if named.is_behind() => 0,
-            _ if now_ns < self.hurry_until_ns => HURRIED_REFRESH_NS,
-            Scheduler::Named(_) if has_new_threads => HURRIED_REFRESH_NS,
-            Scheduler::Named(_) if is_idle => NAMED_IDLE_REFRESH_NS,
-            Scheduler::Named(_) => NAMED_REFRESH_NS,
-            Scheduler::Sampled(_) if is_idle => IDLE_REFRESH_NS,
-            Scheduler::Sampled(_) if has_new_threads => CHANGING_REFRESH_NS,
-            Scheduler::Sampled(_) => BUSY_REFRESH_NS,
-        }
-    }
-
     /// Follows the JVM's changes, and disarms the windows that are over.
     pub fn review(&mut self, shared: &mut Shared, now_ns: u64) {
-        let current_at_ns = self.refreshed_ns;
-        if now_ns >= self.refreshed_ns + self.refresh_interval_ns(now_ns) * 3 / 4 {
-            self.refreshed_ns = now_ns;
+        let current_at_ns = self.pace.looked_ns;
+        if self.pace.takes_look(&self.scheduler, now_ns) {
             self.ledger.follow_cpu(now_ns);
-            self.ration_event_samples(shared, now_ns);
+            self.ration_event_samples(shared, now_ns.saturating_sub(current_at_ns), now_ns);
             self.refresh_threads(shared, now_ns);
             if let Scheduler::Named(named) = &mut self.scheduler {
                 named.refresh(
@@ -161,13 +129,14 @@ impl Traced {
     /// Writes the windows that were disarmed, and opens new ones. Returns when to come again.
     pub fn advance(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
         self.write_closed_windows(shared, now_ns);
-        let refresh_ns = self.refreshed_ns + self.refresh_interval_ns(now_ns);
+        let refresh_ns = self.pace.looked_ns + self.pace.interval_ns(&self.scheduler, now_ns);
         self.open_windows(shared, now_ns).map_or(refresh_ns, |due_ns| due_ns.min(refresh_ns))
     }
 
-    /// They may spend half of what the JVM earns until the next refresh; windows need the rest.
-    fn ration_event_samples(&mut self, shared: &Shared, now_ns: u64) {
-        let earned_ns = self.ledger.account.earnings_ns(self.refresh_interval_ns(now_ns));
+    /// They may spend half of what the JVM earns between two looks; windows need the rest.
+    fn ration_event_samples(&mut self, shared: &Shared, since_look_ns: u64, now_ns: u64) {
+        let interval_ns = self.pace.interval_ns(&self.scheduler, now_ns).min(since_look_ns);
+        let earned_ns = self.ledger.account.earnings_ns(interval_ns);
         let sample_ns = 2.0 * shared.costs.typical.tick_ns as f64;
         let allowed = (earned_ns / 2.0 / sample_ns).ceil() as u32;
         let skipped = shared.kernel.tables.allow_event_samples(self.index, allowed);
@@ -183,7 +152,7 @@ impl Traced {
         self.threads.update(&self.jvm, &shared.kernel.tables, &list, &ended, now_ns);
         let mut threads = self.threads.watchable.values();
         if threads.any(|thread| thread.found_ns == now_ns && thread.runs_java) {
-            self.thread_found_ns = now_ns;
+            self.pace.thread_found_ns = now_ns;
         }
         self.losses.add(losses::THREADS_UNWATCHED, std::mem::take(&mut self.threads.without_room));
     }
@@ -222,15 +191,21 @@ impl Traced {
     }
 
     /// Returns the JVM's CPU time, for [`Traced::resume`].
-    pub fn pause(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
-        self.disarm_busy_threads(shared, now_ns);
-        self.ledger.jvm_cpu_ns()
+    pub fn pause(&mut self) -> io::Result<u64> {
+        self.windows.values_mut().try_for_each(OpenWindow::pause)?;
+        Ok(self.ledger.jvm_cpu_ns())
     }
 
-    pub fn resume(&mut self, paused_ns: u64, cpu_ns: u64) {
+    pub fn resume(&mut self, tables: &Tables, paused_ns: u64, cpu_ns: u64) -> io::Result<()> {
         self.ledger.skip(paused_ns, cpu_ns);
-        self.threads.watchable.values_mut().for_each(|thread| thread.account.skip(paused_ns));
-        self.refreshed_ns += paused_ns;
+        self.pace.looked_ns += paused_ns;
+        self.resume_ns += paused_ns;
+        let threads = self.threads.watchable.values_mut().map(|thread| {
+            thread.account.skip(paused_ns);
+            thread.table_index
+        });
+        tables.postpone_wanted_samples(self.index, threads, paused_ns);
+        self.windows.values_mut().try_for_each(|window| window.resume(tables, paused_ns))
     }
 
     /// Ends sampling and disarms every window. The ring has to be read before [`Traced::finish`].

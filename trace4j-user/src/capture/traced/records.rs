@@ -2,12 +2,12 @@
 
 use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, RecordKind, StackHead};
 
-use super::{HURRY_AFTER_UNLOADING_NS, Scheduler, Traced};
+use super::{Scheduler, Traced};
 use crate::capture::calls::NamedCall;
+use crate::capture::losses;
 use crate::capture::shared::Shared;
 use crate::capture::threads::NameSource;
 use crate::capture::window::{NamedWait, OpenWindow};
-use crate::capture::{losses, now_ns};
 use crate::naming::{Code, NamedStack};
 use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample};
 
@@ -18,13 +18,13 @@ const MAX_BODY_BYTES: u64 = 256 << 10;
 impl Traced {
     /// `None` for a record that has not the size of its kind.
     pub fn on_record(&mut self, shared: &mut Shared, head: &Head, bytes: &[u8]) -> Option<()> {
-        self.active_ns = self.active_ns.max(head.time_ns);
+        self.pace.active_ns = self.pace.active_ns.max(head.time_ns);
         match head.kind {
             RecordKind::CALL => self.on_call(shared, bytemuck::try_from_bytes(bytes).ok()?),
             RecordKind::WAIT => self.on_wait(bytemuck::try_from_bytes(bytes).ok()?),
             RecordKind::THREAD_NAME => self.on_name(bytemuck::try_from_bytes(bytes).ok()?)?,
             // It has done its work by waking the loader.
-            RecordKind::WINDOW_DONE => {}
+            RecordKind::WAKE_UP => {}
             _ => {
                 let (stack, frames) = bytes.split_at_checked(size_of::<StackHead>())?;
                 self.on_stack(
@@ -41,7 +41,7 @@ impl Traced {
         let stack = self.namer.stack(frames, head.end, &mut shared.paths, &mut shared.native);
         self.losses.add(losses::UNNAMED_FRAMES, stack.unnamed_frames);
         if self.namer.take_saw_unloading() || stack.unnamed_frames != 0 {
-            self.hurry_until_ns = head.head.time_ns + HURRY_AFTER_UNLOADING_NS;
+            self.pace.note_unloading(head.head.time_ns);
         }
         match head.head.kind {
             RecordKind::PATH | RecordKind::WAIT_PATH => {
@@ -64,7 +64,8 @@ impl Traced {
         let interrupts = head.periods + u64::from(head.opens_window);
         let cost_ns = interrupts * shared.costs.typical.tick_ns + u64::from(head.program_ns);
         self.ledger.spent.samples_ns += cost_ns;
-        self.spend(shared, tid, cost_ns, time_ns);
+        let reserve_ns = if on_event { 0 } else { head.periods * shared.sample_reserve_ns() };
+        self.spend(shared, tid, cost_ns + reserve_ns, time_ns);
 
         let top = top.filter(|top| top.kind == kernel::FrameKind::COMPILED_TOP);
         let code = top.and_then(|top| {
@@ -90,9 +91,8 @@ impl Traced {
         if !frames.is_empty() && !self.threads.watchable.contains_key(&tid) {
             self.threads.suspect_change();
         }
-        // First, while the thread is still doing what the sample shows.
         if head.opens_window != 0 {
-            self.open_sampled_window(shared, tid, frames, now_ns());
+            self.opener = Some((tid, stack.java_frames));
         }
 
         let mut path = stack.path;

@@ -1,9 +1,10 @@
 //! Opens and closes a JVM's windows within its budget.
 
 use trace4j_ebpf::tables::SOUGHT_CREDIT_NS;
-use trace4j_ebpf::window::Stop;
+use trace4j_ebpf::window::{Role, Stop};
 
 use super::{Scheduler, Traced};
+use crate::capture::budget::GRACE_NS;
 use crate::capture::losses;
 use crate::capture::schedule::WindowPlan;
 use crate::capture::shared::Shared;
@@ -42,7 +43,7 @@ impl Traced {
             let Some(mut window) = self.windows.remove(&tid) else { continue };
             let cost_ns = window.poll(shared, &mut self.ledger.spent);
             if cost_ns != 0 {
-                self.active_ns = now_ns;
+                self.pace.active_ns = now_ns;
                 self.spend(shared, tid, cost_ns, now_ns);
             }
             let thread_wait_ns =
@@ -52,7 +53,7 @@ impl Traced {
             } else {
                 self.ledger.account.wait_ns(now_ns).max(thread_wait_ns)
             };
-            if debt_ns == 0 && window.status().waits_walked != 0 {
+            if debt_ns <= GRACE_NS && window.status().waits_walked != 0 {
                 window.allow_more_waits(shared);
             }
             if window.stopped_ns().is_none()
@@ -130,14 +131,17 @@ impl Traced {
         if let Some(thread) = self.threads.watchable.get_mut(&window.tid) {
             thread.is_carrier |= window.status().stop == Stop::NEEDS_MOUNT;
         }
+        self.publish_thread_budget(shared, window.tid, now_ns);
         self.closing.push(window);
     }
 
-    pub(super) fn disarm_busy_threads(&mut self, shared: &mut Shared, now_ns: u64) {
-        let busy = self.windows.extract_if(|_, window| window.thread_has_run());
-        for (_, window) in busy.collect::<Vec<_>>() {
-            self.disarm(shared, window, now_ns);
-        }
+    /// So that its samples do not wake the loader for windows that it cannot afford.
+    fn publish_thread_budget(&self, shared: &Shared, tid: u32, now_ns: u64) {
+        let Some(thread) = self.threads.watchable.get(&tid) else { return };
+        let calls = self.windows.get(&tid).map_or(0, |window| window.plan.kernel.length);
+        let unpaid_ns = f64::from(calls) * shared.costs.typical.call_ns();
+        let from_ns = thread.account.repaid_ns(unpaid_ns, now_ns);
+        shared.kernel.tables.want_sample_of_thread_from(thread.table_index, from_ns);
     }
 
     /// Closes the books on a thread that has ended, or that is no longer traced.
@@ -213,22 +217,33 @@ impl Traced {
 
     /// Returns when it could next open one, if it is waiting for that.
     pub(super) fn open_windows(&mut self, shared: &mut Shared, now_ns: u64) -> Option<u64> {
-        let wait_ns =
-            self.ledger.wait_ns(&shared.host, now_ns).max(self.resume_ns.saturating_sub(now_ns));
+        if let Some((tid, frames)) = self.opener.take() {
+            self.open_sampled_window(shared, tid, &frames, now_ns);
+            self.publish_thread_budget(shared, tid, now_ns);
+        }
         match &self.scheduler {
             Scheduler::Sampled(sampled) => {
+                let affordable_ns = now_ns + self.ledger.wait_ns(&shared.host, now_ns);
+                let from_ns = self.quiet_times_ns(now_ns).fold(affordable_ns, u64::max);
                 shared.kernel.tables.seek(self.index, sampled.sought());
-                shared.kernel.tables.want_sample_from(self.index, now_ns + wait_ns);
+                shared.kernel.tables.want_sample_from(self.index, from_ns.max(self.resume_ns));
                 None
             }
             Scheduler::Named(named) if named.has_targets() => {
-                self.open_named_windows(shared, now_ns)
+                let due_ns = self.open_named_windows(shared, now_ns);
+                self.quiet_times_ns(now_ns).chain(due_ns).min()
             }
             Scheduler::Named(_) => None,
         }
     }
 
-    pub(super) fn open_sampled_window(
+    /// When the windows that may fill up without a word will have been paid for.
+    fn quiet_times_ns(&self, now_ns: u64) -> impl Iterator<Item = u64> {
+        let times_ns = self.windows.values().map(|window| window.plan.kernel.quiet_until_ns);
+        times_ns.filter(move |time_ns| *time_ns > now_ns)
+    }
+
+    fn open_sampled_window(
         &mut self,
         shared: &mut Shared,
         tid: u32,
@@ -243,7 +258,7 @@ impl Traced {
         let is_free =
             !self.windows.contains_key(&tid) && self.closing.iter().all(|window| window.tid != tid);
         let wait_ns = self.ledger.wait_ns(&shared.host, now_ns).max(thread.account.wait_ns(now_ns));
-        let credit_ns = if sampled.seeks(frames) { SOUGHT_CREDIT_NS } else { 0 };
+        let credit_ns = GRACE_NS + if sampled.seeks(frames) { SOUGHT_CREDIT_NS } else { 0 };
         if !is_free || shared.is_ending || wait_ns > credit_ns {
             return;
         }
@@ -290,7 +305,10 @@ impl Traced {
                 }
                 None => self.ledger.account.wait_ns(now_ns).max(shared.host.wait_ns(now_ns)),
             };
-            if wait_ns != 0 || available_ns < 0.0 {
+            if wait_ns > GRACE_NS || available_ns < -self.ledger.account.earnings_ns(GRACE_NS) {
+                // What was just opened has yet to be paid for.
+                let unpaid_ns = self.quiet_times_ns(now_ns).min().map_or(0, |at_ns| at_ns - now_ns);
+                let wait_ns = wait_ns.max(unpaid_ns);
                 let at_ns = now_ns + wait_ns + fastrand::u64(..=wait_ns / 2 + SECOND_NS / 500);
                 due_ns = Some(due_ns.map_or(at_ns, |due_ns| due_ns.min(at_ns)));
                 continue;
@@ -316,10 +334,18 @@ impl Traced {
         &mut self,
         shared: &mut Shared,
         tid: u32,
-        plan: WindowPlan,
+        mut plan: WindowPlan,
         since_ns: Option<u64>,
         now_ns: u64,
     ) -> bool {
+        // Other kinds would go on trapping for long after they are full.
+        let disarms_itself = plan.has(Role::RETURN) && !plan.has(Role::INNER_SLOT);
+        if plan.is_promising && disarms_itself {
+            let cost_ns = f64::from(plan.kernel.length) * shared.costs.typical.call_ns();
+            let repaid_ns = self.ledger.account.repaid_ns(cost_ns, now_ns);
+            // At random, so that the next window cannot fall into step with the program.
+            plan.kernel.quiet_until_ns = repaid_ns + fastrand::u64(..=(repaid_ns - now_ns) / 2);
+        }
         let thread_index = self.threads.watchable[&tid].table_index;
         let opened = OpenWindow::open(shared, tid, thread_index, plan, since_ns);
         let opened = opened.map(|window| self.windows.insert(tid, window));

@@ -42,6 +42,17 @@ impl Process {
         Ok(read_clock(clock))
     }
 
+    /// Of its threads with this name.
+    pub fn thread_cpu_time(&self, name: &str) -> Duration {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
+        let time_ns = |task: fs::DirEntry| {
+            let read = |file| fs::read_to_string(task.path().join(file)).ok();
+            (read("comm")?.trim_end() == name).then_some(())?;
+            read("schedstat")?.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        Duration::from_nanos(tasks.flatten().filter_map(time_ns).sum())
+    }
+
     /// A size from `/proc/PID/status`, such as `VmRSS`, in millions of bytes.
     pub fn megabytes(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;

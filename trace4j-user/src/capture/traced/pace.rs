@@ -1,0 +1,89 @@
+//! How often the loader looks at a JVM's threads, its named methods and the ring.
+//!
+//! Each look takes a busy host's CPU from the JVM for 0.1 to 0.5 ms, so they are rare while
+//! nothing changes.
+
+use super::Scheduler;
+
+const MS: u64 = 1_000_000;
+
+/// At first, while threads start, and while classes may be unloaded before their frames are named.
+const HURRIED_NS: u64 = 5 * MS;
+const HURRY_AFTER_UNLOADING_NS: u64 = 10_000 * MS;
+
+/// Calls of a named method are missed until its new thread or new code is noticed, unless an agent
+/// tells of them. It does not tell of new classes, and only a look can end a method's turn.
+const NAMED_NS: u64 = 20 * MS;
+const NAMED_IDLE_NS: u64 = 50 * MS;
+const TAKING_TURNS_NS: u64 = 40 * MS;
+
+/// A thread gets no sampled window until it is noticed.
+const THREADS_CHANGING_NS: u64 = 25 * MS;
+const BUSY_NS: u64 = 100 * MS;
+const SETTLED_NS: u64 = 250 * MS;
+const IDLE_NS: u64 = 500 * MS;
+
+const LATELY_NS: u64 = 1_000 * MS;
+const SETTLING_NS: u64 = 5_000 * MS;
+
+pub struct Pace {
+    pub has_agent: bool,
+    /// The agent has told of a new thread or new code since the last look.
+    pub has_news: bool,
+    pub looked_ns: u64,
+    /// When the JVM was last seen to run.
+    pub active_ns: u64,
+    pub thread_found_ns: u64,
+    hurry_until_ns: u64,
+}
+
+impl Pace {
+    pub(super) fn new(now_ns: u64) -> Self {
+        Self {
+            has_agent: false,
+            has_news: false,
+            looked_ns: 0,
+            active_ns: now_ns,
+            thread_found_ns: now_ns,
+            hurry_until_ns: now_ns + LATELY_NS,
+        }
+    }
+
+    pub(super) fn note_unloading(&mut self, time_ns: u64) {
+        self.hurry_until_ns = time_ns + HURRY_AFTER_UNLOADING_NS;
+    }
+
+    pub(super) fn interval_ns(&self, scheduler: &Scheduler, now_ns: u64) -> u64 {
+        let is_idle = self.active_ns + LATELY_NS < now_ns;
+        let has_new_threads = now_ns < self.thread_found_ns + LATELY_NS;
+        let has_settled = now_ns > self.thread_found_ns + SETTLING_NS;
+        match scheduler {
+            Scheduler::Named(named) if named.is_behind() => 0,
+            _ if now_ns < self.hurry_until_ns => HURRIED_NS,
+            Scheduler::Named(_) if has_new_threads => HURRIED_NS,
+            Scheduler::Named(named) if has_settled && self.has_agent => {
+                if named.has_sole_target() {
+                    SETTLED_NS
+                } else {
+                    TAKING_TURNS_NS
+                }
+            }
+            Scheduler::Named(_) if is_idle => NAMED_IDLE_NS,
+            Scheduler::Named(_) => NAMED_NS,
+            Scheduler::Sampled(_) if is_idle => IDLE_NS,
+            Scheduler::Sampled(_) if has_new_threads => THREADS_CHANGING_NS,
+            Scheduler::Sampled(_) if has_settled => SETTLED_NS,
+            Scheduler::Sampled(_) => BUSY_NS,
+        }
+    }
+
+    /// A look that is nearly due is taken now, while the loader is awake anyway.
+    pub(super) fn takes_look(&mut self, scheduler: &Scheduler, now_ns: u64) -> bool {
+        let is_due = now_ns >= self.looked_ns + self.interval_ns(scheduler, now_ns) * 3 / 4;
+        let takes_look = std::mem::take(&mut self.has_news) || is_due;
+        if takes_look {
+            self.looked_ns = now_ns;
+        }
+        takes_look
+    }
+}
