@@ -19,6 +19,7 @@ mod metrics;
 mod named;
 mod pairing;
 mod paths;
+mod pausing;
 mod programs;
 mod tutorial;
 mod undisturbed;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
     trials.extend(callees::trials());
     trials.extend(weights::trials());
     trials.extend(undisturbed::trials());
+    trials.extend(pausing::trials());
     trials.extend(collectors::trials());
     trials.extend(code_lifetime::trials());
     trials.extend(workloads::trials());
