@@ -2,6 +2,7 @@
 //!
 //! Data flows one way through these modules: `docs/architecture.md` has the map.
 
+mod allowance;
 pub mod analysis;
 pub mod attach;
 mod capabilities;

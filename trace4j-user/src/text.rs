@@ -44,16 +44,33 @@ pub fn percent(share: f64) -> String {
     format!("{:.digits$}%", share * 100.0)
 }
 
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Text from a traced program with its control characters escaped, so that it cannot move the
 /// cursor, start a new line or reorder what a terminal shows.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_active) {
         return text.into();
     }
     let escape = |c: char| if is_active(c) { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// The same JSON, with the characters escaped that JSON allows in a string but a terminal obeys.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    if json.bytes().max() < Some(0x7f) {
+        return json.into();
+    }
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c >= '\x7f' && is_active(c) {
+            true => text += &format!("\\u{:04x}", u32::from(c)),
+            false => text.push(c),
+        }
+    }
+    text.into()
 }
 
 /// Tells the user something, on standard error.

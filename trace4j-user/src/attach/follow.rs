@@ -15,11 +15,15 @@ use super::jvm::JvmProcess;
 use super::process::Process;
 use super::waiter::{STEP, Waiter};
 use super::{Event, Selector, library};
+use crate::allowance::Allowance;
 
 /// An agent may send this much at once, which is the code of a very large application, and then
 /// so much a second. Past that it is not read, and has to drop messages.
 const BURST_BYTES: f64 = 64e6;
 const BYTES_PER_SECOND: f64 = 2e6;
+
+/// Each read counts as at least this, which bounds wake-ups too.
+const MIN_READ_BYTES: usize = 8 << 10;
 
 /// How long a JVM that was asked for by pid may take to start.
 const START_PATIENCE: Duration = Duration::from_secs(10);
@@ -106,7 +110,8 @@ impl Context {
 
     /// Has an agent in the JVM until that exits or the tracer detaches.
     fn keep_agent(&self, jvm: &JvmProcess, waiter: &Waiter) -> anyhow::Result<()> {
-        let (mut allowance, mut pause) = (Allowance::new(Instant::now()), Duration::ZERO);
+        let (mut allowance, mut pause) =
+            (Allowance::new(BURST_BYTES, BYTES_PER_SECOND), Duration::ZERO);
         loop {
             self.relay(library::load(jvm, waiter)?, &mut allowance, waiter)?;
             if waiter.ends_within(Duration::ZERO) {
@@ -152,7 +157,9 @@ impl Context {
                 Ok(0) if !has_spoken => bail!("it did not let the agent's thread attach"),
                 Ok(0) => return Ok(()),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => bail!(error),
-                _ => waiter.ends_within(allowance.spend(new_bytes, Instant::now())),
+                _ => waiter.ends_within(
+                    allowance.spend(new_bytes.max(MIN_READ_BYTES) as f64, Instant::now()),
+                ),
             };
         }
     }
@@ -165,43 +172,4 @@ fn take_messages(pending: &mut Vec<u8>) -> io::Result<Vec<Message>> {
     let messages = frames.collect::<io::Result<_>>()?;
     pending.drain(..pending.len() - rest.len());
     Ok(messages)
-}
-
-/// Bounds the rate at which an agent can make the loader work.
-struct Allowance {
-    bytes: f64,
-    updated: Instant,
-}
-
-impl Allowance {
-    /// Each read counts as at least this, which bounds wake-ups too.
-    const MIN_READ_BYTES: usize = 8 << 10;
-
-    fn new(now: Instant) -> Self {
-        Self { bytes: BURST_BYTES, updated: now }
-    }
-
-    /// Returns how long to wait before reading again.
-    fn spend(&mut self, bytes: usize, now: Instant) -> Duration {
-        let earned = (now - self.updated).as_secs_f64() * BYTES_PER_SECOND;
-        self.bytes =
-            (self.bytes + earned).min(BURST_BYTES) - bytes.max(Self::MIN_READ_BYTES) as f64;
-        self.updated = now;
-        Duration::from_secs_f64((-self.bytes).max(0.0) / BYTES_PER_SECOND)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_is_held_to_the_rate_after_the_burst() {
-        let start = Instant::now();
-        let (mut allowance, mut now) = (Allowance::new(start), start);
-        for _ in 0..2000 {
-            now += allowance.spend(50_000, now);
-        }
-        assert_eq!((now - start).as_secs_f64().round(), (100e6 - BURST_BYTES) / BYTES_PER_SECOND);
-    }
 }

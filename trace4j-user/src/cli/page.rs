@@ -9,7 +9,7 @@ use console::{Style, Term, measure_text_width};
 use serde::Serialize;
 
 use crate::analysis::short_name;
-use crate::text::printable;
+use crate::text::{printable, printable_json};
 
 /// Prose is hard to read in longer lines, however wide the terminal.
 const MAX_PROSE_COLUMNS: usize = 110;
@@ -200,17 +200,9 @@ pub fn quoted(word: &str) -> String {
     }
 }
 
-/// Prints a value as JSON, with the characters escaped that JSON allows but a terminal obeys.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        let mut bytes = [0; 4];
-        match c.encode_utf8(&mut bytes) {
-            own if c < '\x7f' || printable(own) == *own => text.push(c),
-            _ => text += &format!("\\u{:04x}", u32::from(c)),
-        }
-    }
-    Ok(writeln!(io::stdout().lock(), "{text}")?)
+    let json = serde_json::to_string_pretty(value)?;
+    Ok(writeln!(io::stdout().lock(), "{}", printable_json(&json))?)
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
 //! One JSON object for each invocation.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Callers, Source, flag_names, is_inlined};
 use crate::recording::*;
-use crate::text::printable;
+use crate::text::printable_json;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -44,13 +44,9 @@ struct Caller<'a> {
 }
 
 pub fn write(source: Source<'_>, out: &mut impl Write) -> Result<()> {
-    let mut text = Vec::new();
     source.try_each_call(|call| {
-        text.clear();
-        let mut json = serde_json::Serializer::with_formatter(&mut text, Inert);
-        line(&source.view.trace, call).serialize(&mut json)?;
-        text.push(b'\n');
-        Ok(out.write_all(&text)?)
+        let json = serde_json::to_string(&line(&source.view.trace, call))?;
+        Ok(writeln!(out, "{}", printable_json(&json))?)
     })
 }
 
@@ -87,20 +83,5 @@ fn line<'a>(trace: &'a Trace, call: Call<'_>) -> Line<'a> {
         stack_inferred: invocation.flags.contains(Flags::STACK_INFERRED),
         stack_truncated: callers.truncated,
         stack: callers.frames.into_iter().map(caller).collect(),
-    }
-}
-
-/// Also escapes the characters that JSON allows in a string but a terminal acts on.
-struct Inert;
-
-impl serde_json::ser::Formatter for Inert {
-    fn write_string_fragment<W>(&mut self, out: &mut W, text: &str) -> io::Result<()>
-    where
-        W: Write + ?Sized,
-    {
-        if printable(text) == text {
-            return out.write_all(text.as_bytes());
-        }
-        text.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))
     }
 }

@@ -4,6 +4,7 @@
 //! any number of them as one.
 
 mod file;
+mod folder;
 mod model;
 mod trace;
 mod weights;
@@ -13,9 +14,7 @@ mod writer;
 mod tests;
 
 pub use file::{Chunks, FORMAT_VERSION, FormatError};
+pub use folder::{EXTENSION, recordings_in};
 pub use model::*;
 pub use trace::{Call, Trace};
 pub use writer::Writer;
-
-/// The extension by which recordings are found in a folder.
-pub const EXTENSION: &str = "t4j";

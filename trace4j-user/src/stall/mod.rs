@@ -12,44 +12,23 @@ use std::time::{Duration, Instant};
 
 pub use pages::Pages;
 
-/// Enough for the symbols of libjvm from a cold disk. The ring holds several seconds of samples.
-const MAX_WAIT: Duration = Duration::from_millis(500);
+use crate::allowance::Allowance;
 
-/// Once that is used up, a file system that is only slow gets a twentieth of the time.
-const WAIT_EARNED_DIVISOR: u32 = 20;
+/// Enough for the symbols of libjvm from a cold disk. The ring holds several seconds of samples.
+const MAX_WAIT_SECONDS: f64 = 0.5;
+
+/// Once that is used up, a file system that is only slow gets this share of the time.
+const WAIT_SHARE: f64 = 0.05;
 
 /// A healthy JVM needs far less, and gets this much when others have used up the common allowance.
-const LEAST_COMMON_WAIT: Duration = Duration::from_millis(3);
+const LEAST_COMMON_WAIT_SECONDS: f64 = 0.003;
 
 type Job = Box<dyn FnOnce() + Send>;
 
 thread_local! {
     static HELPER: Cell<Option<Sender<Job>>> = const { Cell::new(None) };
     /// For all JVMs together, since many may share one dead server.
-    static COMMON: RefCell<Allowance> = RefCell::new(Allowance::new(2 * MAX_WAIT, WAIT_EARNED_DIVISOR / 2));
-}
-
-struct Allowance {
-    left: Duration,
-    most: Duration,
-    earned_divisor: u32,
-    updated: Instant,
-}
-
-impl Allowance {
-    fn new(most: Duration, earned_divisor: u32) -> Self {
-        Self { left: most, most, earned_divisor, updated: Instant::now() }
-    }
-
-    fn earn(&mut self) -> Duration {
-        let passed = std::mem::replace(&mut self.updated, Instant::now()).elapsed();
-        self.left = self.most.min(self.left + passed / self.earned_divisor);
-        self.left
-    }
-
-    fn spend(&mut self, waited: Duration) {
-        self.left = self.left.saturating_sub(waited);
-    }
+    static COMMON: RefCell<Allowance> = RefCell::new(Allowance::new(2.0 * MAX_WAIT_SECONDS, 2.0 * WAIT_SHARE));
 }
 
 /// How long one JVM may still make us wait.
@@ -61,7 +40,7 @@ pub struct Patience {
 
 impl Default for Patience {
     fn default() -> Self {
-        Self { own: Allowance::new(MAX_WAIT, WAIT_EARNED_DIVISOR), overdue: None }
+        Self { own: Allowance::new(MAX_WAIT_SECONDS, WAIT_SHARE), overdue: None }
     }
 }
 
@@ -74,16 +53,21 @@ impl Patience {
         if self.overdue.as_ref().is_some_and(|job| job.try_recv() == Err(TryRecvError::Empty)) {
             return None;
         }
-        let common = COMMON.with_borrow_mut(Allowance::earn).max(LEAST_COMMON_WAIT);
-        let (began, limit) = (Instant::now(), self.own.earn().min(common));
+        let began = Instant::now();
+        let common_seconds = COMMON.with_borrow(|it| it.left(began)).max(LEAST_COMMON_WAIT_SECONDS);
+        let limit = Duration::from_secs_f64(self.own.left(began).clamp(0.0, common_seconds));
 
         let ((answer, answered), (running, ended)) = (mpsc::sync_channel(1), mpsc::sync_channel(0));
         let helper = HELPER.take().or_else(start_helper)?;
         let job = move || drop((answer.send(work()), running));
         helper.send(Box::new(job)).ok()?;
         let value = answered.recv_timeout(limit).ok();
-        self.own.spend(began.elapsed());
-        COMMON.with_borrow_mut(|common| common.spend(began.elapsed()));
+        // Nothing is owed for later, when the file system may be well again.
+        let charge = |allowance: &mut Allowance| {
+            allowance.spend(began.elapsed().as_secs_f64().min(allowance.left(began)), began)
+        };
+        charge(&mut self.own);
+        COMMON.with_borrow_mut(charge);
         self.overdue = value.is_none().then_some(ended);
         HELPER.set(value.is_some().then_some(helper));
         value
@@ -110,7 +94,7 @@ mod tests {
     fn a_stalled_job_holds_up_only_its_own_successors() {
         let (release, stall) = mpsc::channel::<()>();
         let mut stalled = Patience::default();
-        stalled.own.spend(MAX_WAIT);
+        stalled.own.spend(MAX_WAIT_SECONDS, Instant::now());
         assert_eq!(stalled.wait_for(move || stall.recv()), None);
         assert_eq!(stalled.wait_for(|| unreachable!("one job at a time")), None::<()>);
         let answer = |patience: &mut Patience| {
@@ -127,13 +111,12 @@ mod tests {
 
     #[test]
     fn stalled_jvms_use_up_a_common_allowance() {
-        let common_left = || COMMON.with_borrow(|common| common.left);
-        let mut releases = Vec::new();
+        let (mut releases, start) = (Vec::new(), Instant::now());
         for _ in 0..4 {
             let (release, stall) = mpsc::channel::<()>();
             releases.push(release);
             assert_eq!(Patience::default().wait_for(move || stall.recv()), None);
         }
-        assert_eq!(common_left(), Duration::ZERO);
+        assert_eq!(COMMON.with_borrow(|common| common.left(start)), 0.0);
     }
 }

@@ -7,11 +7,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use self::connection::Connection;
 use crate::fleet::{self, Change, Name, Shipper};
-use crate::recording::{EXTENSION, Trace};
+use crate::recording::{Trace, recordings_in};
 use crate::text;
 use crate::text::say;
 
@@ -120,18 +120,7 @@ impl Ship {
     fn files(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for path in &self.paths {
-            if !path.is_dir() {
-                files.push(path.clone());
-                continue;
-            }
-            let mut found = path
-                .read_dir()
-                .and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>())
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            found.retain(|file| file.extension().is_some_and(|extension| extension == EXTENSION));
-            ensure!(!found.is_empty(), "{} holds no *.{EXTENSION} recording", path.display());
-            found.sort();
-            files.extend(found);
+            files.extend(if path.is_dir() { recordings_in(path)? } else { vec![path.clone()] });
         }
         Ok(files)
     }

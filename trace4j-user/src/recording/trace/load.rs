@@ -11,10 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Trace;
 use super::ahead::read_ahead;
 use super::source::{Checked, Source};
-use crate::recording::EXTENSION;
 use crate::recording::file::{Chunks, FormatError};
 use crate::recording::model::*;
 use crate::recording::weights::WeightsBuilder;
+use crate::recording::{EXTENSION, recordings_in};
 
 /// No path is deeper: the walker's limit, times the deepest inlining.
 const MAX_PATH_FRAMES: u16 = 32_768;
@@ -56,14 +56,11 @@ impl Trace {
                 continue;
             }
             let before = files.len();
-            for entry in path.read_dir().with_context(|| cannot_read(path))? {
-                let file = entry?.path();
-                if file.extension().is_some_and(|extension| extension == EXTENSION) {
-                    match first_header(&file) {
-                        Ok(header) => files.push((header, file)),
-                        Err(error) => {
-                            self.warnings.push(format!("{} is left out: {error}", file.display()));
-                        }
+            for file in recordings_in(path)? {
+                match first_header(&file) {
+                    Ok(header) => files.push((header, file)),
+                    Err(error) => {
+                        self.warnings.push(format!("{} is left out: {error}", file.display()));
                     }
                 }
             }
