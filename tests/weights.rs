@@ -18,7 +18,17 @@ pub fn trials() -> Vec<Trial> {
             suite.per_jdk(Jdks::Main, &name, move |jdk| all_calls(jdk, pattern, options));
         }
     }
+    suite.per_jdk(Jdks::Main, "paced_named", paced_calls);
     suite.into_trials()
+}
+
+/// The probes do not slow these calls down, so rates that allow for the probes come out too high.
+fn paced_calls(jdk: &Jdk) -> Result<()> {
+    let java = jdk.program("Tail")?.args(["paced"]).out_of_line("Tail::*").out_of_line("Driver::*");
+    let options = ["--method", "Tail.serve", "--frequency", "1000", "--budget", "10%"];
+    let recording = Recorder::launched(java).options(options).record_to_end()?;
+    let count = recording.calls_of("Tail.serve", 100)?.iter().map(|call| call.weight).sum();
+    ensure_close("count", count, recording.logged_calls()?.len() as f64, 2.0 * TOLERANCE)
 }
 
 fn all_calls(jdk: &Jdk, pattern: &str, options: &[&str]) -> Result<()> {

@@ -9,6 +9,7 @@ import java.util.Random;
  *   <li>"faster": halfway, calls become twenty times shorter, and so twenty times as frequent.
  *   <li>"busier": halfway, the other work between calls stops, and they become twenty times as
  *       frequent.
+ *   <li>"paced": calls of about 20 µs are due at random times, which a delay does not put off.
  * </ul>
  */
 public final class Tail {
@@ -21,6 +22,7 @@ public final class Tail {
     Random random = new Random(1);
     int slow = 0;
     long begin = System.nanoTime();
+    long dueNs = begin;
     for (long round = 0, elapsed = 0; elapsed < RUN_NS; round++) {
       boolean early = elapsed < RUN_NS / 2;
       switch (args[0]) {
@@ -35,6 +37,11 @@ public final class Tail {
         case "busier":
           logged(early ? 400 : 100);
           Driver.spin(early ? 1600 * MICROSECOND : 0);
+          break;
+        case "paced":
+          dueNs += (45 + random.nextInt(20)) * MICROSECOND;
+          Driver.spin(dueNs - System.nanoTime());
+          logged(15 + random.nextInt(10));
           break;
         default:
           throw new IllegalArgumentException(args[0]);

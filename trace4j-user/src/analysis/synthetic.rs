@@ -150,7 +150,9 @@ impl Synthetic {
     /// A clock sample, not yet written.
     pub fn sample(&mut self, time_ns: u64, path: &str) -> Sample {
         let (thread, stack) = (self.thread, self.stack(path));
-        Sample { time_ns, thread, stack, state: StackState::Whole, on_event: false, code: None }
+        let is_truncated = path.starts_with("[truncated]");
+        let state = if is_truncated { StackState::Truncated } else { StackState::Whole };
+        Sample { time_ns, thread, stack, state, on_event: false, code: None }
     }
 
     /// Writes clock samples, one period apart.

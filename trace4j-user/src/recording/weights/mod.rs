@@ -5,6 +5,7 @@
 //! That pace is measured on the *other* calls of the window: a weight that depended on the call's
 //! own duration would thin out the tail.
 
+mod ceiling;
 mod named;
 mod sampled;
 
@@ -37,7 +38,10 @@ impl WeightsBuilder {
     }
 
     pub(super) fn finish(self, trace: &Trace) -> Weights {
-        Weights { sampled: self.sampled.finish(trace), named: self.named.finish(self.windows) }
+        Weights {
+            sampled: self.sampled.finish(trace),
+            named: self.named.finish(self.windows, trace),
+        }
     }
 }
 

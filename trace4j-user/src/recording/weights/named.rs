@@ -2,7 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::ceiling::{self, Claim, Load, MethodKey};
 use crate::recording::model::*;
+use crate::recording::trace::Trace;
 
 /// Fewer calls, or less time, may happen to lie close together, and say nothing of the rate.
 const CALLS_TO_SHOW_A_RATE: usize = 3;
@@ -21,11 +23,32 @@ struct Whole {
     calls: usize,
     untimed_calls: u64,
     stopped_by_count: bool,
+    trap_cost_ns: u32,
+    seen: Load,
+    /// At the rate that its calls show, if it goes by count.
+    per_unwatched_ns: Load,
 }
 
 impl Whole {
     fn goes_by_count(&self) -> bool {
         self.stopped_by_count && self.ordinals.len() == 1 && self.calls >= CALLS_TO_SHOW_A_RATE
+    }
+
+    fn share(&self, unwatched_ns: f32) -> Share {
+        let watched_ns = self.watched_ns.max(self.calls.max(1) as u64 * RESOLUTION_NS);
+        match self.goes_by_count() {
+            true => Share::UnwatchedNs(unwatched_ns),
+            false => Share::Multiple(unwatched_ns / watched_ns as f32),
+        }
+    }
+
+    fn claim(&self, unwatched_ns: f32) -> Claim {
+        let unseen = match self.share(unwatched_ns) {
+            Share::UnwatchedNs(ns) => self.per_unwatched_ns.times(ns.into()),
+            Share::Multiple(multiple) => self.seen.times(multiple.into()),
+        };
+        let traps_ns = 2.0 * self.calls as f64 * f64::from(self.trap_cost_ns);
+        Claim { seen: self.seen, unseen, traps_ns }
     }
 
     /// It saw calls but timed none, so it has nothing to carry a weight.
@@ -84,26 +107,40 @@ impl Builder {
             calls: 0,
             untimed_calls: 0,
             stopped_by_count: false,
+            trap_cost_ns: part.trap_cost_ns,
+            seen: Load::default(),
+            per_unwatched_ns: Load::default(),
         });
         let watched_ns = part.close_ns.saturating_sub(part.open_ns).saturating_sub(probe_ns(part));
         whole.ordinals.push(ordinal);
         whole.watched_ns = whole.watched_ns.saturating_add(watched_ns);
-        whole.calls += targets(part).count();
+        let calls: Vec<_> = targets(part).collect();
+        whole.calls += calls.len();
         whole.untimed_calls += u64::from(part.untimed_calls);
         whole.stopped_by_count = matches!(part.end, WindowEnd::Full | WindowEnd::TrapsSpent);
+        let seen_per_timed = 1.0 + f64::from(part.untimed_calls) / calls.len() as f64;
+        calls.iter().for_each(|call| whole.seen.add(call, seen_per_timed));
+        if whole.goes_by_count() {
+            for (call, rate) in calls.iter().zip(call_rates(part, &calls)) {
+                whole.per_unwatched_ns.add(call, seen_per_timed * rate / calls.len() as f64);
+            }
+        }
         windows.push(whole);
     }
 
-    pub fn finish(self, all_windows: usize) -> Weights {
+    pub fn finish(self, all_windows: usize, trace: &Trace) -> Weights {
+        let mut claims: FxHashMap<MethodKey, Vec<Claim>> = FxHashMap::default();
+        for ((jvm, _, method), windows) in &self.0 {
+            let with_calls = windows.iter().zip(share_gaps(windows)).filter(|it| it.0.calls != 0);
+            let own = with_calls.map(|(whole, unwatched_ns)| whole.claim(unwatched_ns));
+            claims.entry((*jvm, *method)).or_default().extend(own);
+        }
+        let factors = ceiling::factors(&claims, trace);
         let mut shares =
             vec![Share::Multiple(0.0); if self.0.is_empty() { 0 } else { all_windows }];
-        for windows in self.0.values() {
+        for ((jvm, _, method), windows) in &self.0 {
             for (whole, unwatched_ns) in windows.iter().zip(share_gaps(windows)) {
-                let watched_ns = whole.watched_ns.max(whole.calls.max(1) as u64 * RESOLUTION_NS);
-                let share = match whole.goes_by_count() {
-                    true => Share::UnwatchedNs(unwatched_ns),
-                    false => Share::Multiple(unwatched_ns / watched_ns as f32),
-                };
+                let share = whole.share(unwatched_ns * factors[&(*jvm, *method)]);
                 whole.ordinals.iter().for_each(|ordinal| shares[*ordinal] = share);
             }
         }
