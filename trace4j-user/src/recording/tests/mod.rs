@@ -1,3 +1,4 @@
+mod ceiling;
 mod damage;
 mod simulation;
 

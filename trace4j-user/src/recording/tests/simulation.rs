@@ -188,49 +188,6 @@ fn named_windows_of_a_fixed_length_are_weighted_without_bias() {
     check(Scheduler::NamedByTime);
 }
 
-/// Twenty named windows that see a call every 100 µs for 10 ms of each second, and so claim 200,000.
-fn named_count(cpu_ns: impl Fn(u64) -> u64, samples: &[(u64, &str)]) -> f64 {
-    let mut made = Synthetic::new();
-    for (count, path) in samples {
-        made.samples(START_NS, *count, path);
-    }
-    for id in 0..20 {
-        let open_ns = START_NS + id * SECOND;
-        let call = |n| made.call("A.work", open_ns + n * 100 * US, cpu_ns(id * 100 + n));
-        let calls = (0..100).map(call).collect();
-        let selection = Selection::Named { unwatched_before_ns: 990 * MS };
-        let (close_ns, end) = (open_ns + 10 * MS, [WindowEnd::Full, WindowEnd::Deadline]);
-        let end = end[id as usize % 2];
-        let window = Window { id, open_ns, close_ns, selection, end, ..made.window_of(calls) };
-        made.push(Record::Window(window));
-    }
-    let mut count = 0.0;
-    made.open().for_each_call(|call| count += call.weight).unwrap();
-    (count / 1e4).round() * 1e4
-}
-
-#[test]
-fn a_named_count_is_held_to_the_time_that_the_samples_show() {
-    // 600 samples are 6 s, which is room for 120,000 calls of 50 µs.
-    assert_eq!(named_count(|_| 50 * US, &[(600, "A.work")]), 120e3);
-    assert_eq!(named_count(|_| 50 * US, &[(500, "A.work"), (100, "[truncated];B.f")]), 120e3);
-    assert_eq!(named_count(|_| 50 * US, &[(600, "A.work"), (400, "A.main:1;+A.work")]), 120e3);
-}
-
-#[test]
-fn a_named_count_stands_where_the_samples_cannot_refute_it() {
-    let one_is_slow = |n| if n == 99 { 100 * MS } else { 50 * US };
-    let counts = [
-        ("chance", named_count(|_| 50 * US, &[(900, "A.work")])),
-        ("more time", named_count(|_| 50 * US, &[(2000, "A.work")])),
-        ("few samples", named_count(|_| 50 * US, &[(50, "A.work")])),
-        ("short calls", named_count(|_| 9 * US, &[(100, "A.work")])),
-        ("recursion", named_count(|_| 50 * US, &[(300, "A.work:1;A.work")])),
-        ("a slow call", named_count(one_is_slow, &[(1000, "A.work")])),
-    ];
-    assert_eq!(counts, counts.map(|(case, _)| (case, 200e3)));
-}
-
 /// The last part has no length: it holds the call that was in progress when the window stopped.
 #[test]
 fn a_window_in_parts_is_weighted_as_one() {

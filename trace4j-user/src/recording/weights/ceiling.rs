@@ -57,66 +57,120 @@ impl Claim {
     }
 }
 
-/// The most CPU time that the samples can have seen in a method's own frames.
+/// What the windows of one method claim on one thread, or on several.
 #[derive(Default)]
+pub struct Pool {
+    pub tids: Vec<u32>,
+    pub claims: Vec<Claim>,
+}
+
+impl Pool {
+    fn sum(&self, figure: impl Fn(&Claim) -> f64) -> f64 {
+        self.claims.iter().map(figure).sum()
+    }
+
+    fn mean_ns(&self) -> f64 {
+        self.sum(Claim::cpu_ns) / self.sum(Claim::calls)
+    }
+
+    /// `doubtful_ns` is time that may or may not belong to these calls.
+    fn factor(&self, sampled: &Sampled, doubtful_ns: f64) -> f64 {
+        let (cpu_ns, mean_ns) = (self.sum(Claim::cpu_ns), self.mean_ns());
+        let unseen_cpu_ns = self.sum(|claim| claim.unseen.cpu_ns);
+        let can_tell = sampled.samples >= MIN_SAMPLES
+            && !sampled.is_recursive
+            && self.claims.len() >= MIN_WINDOWS
+            && mean_ns >= MIN_MEAN_CPU_NS
+            && unseen_cpu_ns > 0.0;
+        // A few slow calls too many raise the mean, and say nothing against the count.
+        let mean_variance = self.sum(|it| ((it.cpu_ns() - mean_ns * it.calls()) / cpu_ns).powi(2));
+        let standard_error = (mean_variance + 1.0 / sampled.samples as f64).sqrt();
+        let tolerance = TOLERANCE.max(RESOLUTION_NS as f64 / mean_ns) + 3.0 * standard_error;
+        let excess_ns = cpu_ns + self.sum(|claim| claim.traps_ns) - sampled.cpu_ns - doubtful_ns;
+        match can_tell && excess_ns > cpu_ns * tolerance {
+            true => (1.0 - excess_ns / unseen_cpu_ns).max(0.0),
+            false => 1.0,
+        }
+    }
+}
+
+/// Time can be turned into a count only for calls that are alike, so a new pool begins where the
+/// mean doubles from one thread to the next.
+fn join_alike(mut threads: Vec<Pool>) -> Vec<Pool> {
+    threads.sort_by_cached_key(|thread| thread.mean_ns() as u64);
+    let (mut pools, mut previous_ns) = (Vec::<Pool>::new(), 0.0);
+    for thread in threads {
+        let mean_ns = thread.mean_ns();
+        match pools.last_mut().filter(|_| mean_ns <= 2.0 * previous_ns) {
+            Some(pool) => {
+                pool.tids.extend(thread.tids);
+                pool.claims.extend(thread.claims);
+            }
+            None => pools.push(thread),
+        }
+        previous_ns = mean_ns;
+    }
+    pools
+}
+
+/// What whole stacks show of a method's own frames.
+#[derive(Clone, Default)]
 struct Sampled {
     cpu_ns: f64,
     /// Without the copies that stand for skipped ones.
     samples: u64,
-    latest_ns: u64,
+    /// The index and the time.
+    latest: Option<(usize, u64)>,
     /// Then its windows and its samples may see different levels.
     is_recursive: bool,
 }
 
-/// For each method, the factor for its unseen calls: 1, unless the samples refute that.
+impl Sampled {
+    fn add(&mut self, index: usize, time_ns: u64, cpu_ns: f64) {
+        let before = self.latest.replace((index, time_ns));
+        self.is_recursive |= before.is_some_and(|before| before.0 == index);
+        self.samples += u64::from(before.is_none_or(|before| before.1 != time_ns));
+        self.cpu_ns += cpu_ns;
+    }
+}
+
+/// The factor for the unseen calls of a method on a thread: 1, unless the samples refute that.
 pub fn factors(
-    claims: &FxHashMap<MethodKey, Vec<Claim>>,
+    threads: FxHashMap<MethodKey, Vec<Pool>>,
     trace: &Trace,
-) -> FxHashMap<MethodKey, f32> {
-    let mut sampled: FxHashMap<_, _> =
-        claims.keys().map(|key| (*key, Sampled::default())).collect();
-    let mut unknown_ns = vec![0.0; trace.jvms.len()];
-    let mut found = Vec::new();
-    for sample in trace.samples.iter().take_while(|_| !claims.is_empty()) {
-        let jvm = trace.thread(sample.thread).jvm;
-        let period_ns = trace.header(jvm).sample_period_ns as f64;
+) -> FxHashMap<(MethodKey, u32), f32> {
+    let (mut pools, mut pool_of) = (Vec::new(), FxHashMap::default());
+    let mut strays_ns: FxHashMap<_, _> = threads.keys().map(|key| (*key, 0.0)).collect();
+    for (key, threads) in threads {
+        for pool in join_alike(threads) {
+            pool_of.extend(pool.tids.iter().map(|tid| ((key, *tid), pools.len())));
+            pools.push((key, pool));
+        }
+    }
+    let mut sampled = vec![Sampled::default(); pools.len()];
+    // What is lost for no JVM in particular was lost in the ring, and may all have been samples.
+    let lost = trace.losses.iter().filter(|loss| loss.jvm.is_none()).map(|loss| loss.count as f64);
+    let mut unknown_samples = vec![lost.sum::<f64>(); trace.jvms.len()];
+    for (index, sample) in trace.samples.iter().take_while(|_| !pools.is_empty()).enumerate() {
+        let Thread { jvm, tid, .. } = *trace.thread(sample.thread);
         let is_whole = matches!(sample.state, StackState::Whole | StackState::NotJava);
-        unknown_ns[jvm.index()] += if is_whole { 0.0 } else { period_ns };
-        found.clear();
-        for frame in trace.frames_leaf_first(sample.stack) {
-            if let FrameKind::Java(_) = frame.kind
-                && let Some(sampled) = sampled.get_mut(&(jvm, frame.method))
-            {
-                sampled.is_recursive |= found.contains(&frame.method);
-                sampled.cpu_ns += if is_whole { period_ns } else { 0.0 };
-                sampled.samples += u64::from(sample.time_ns != sampled.latest_ns);
-                sampled.latest_ns = sample.time_ns;
-                found.push(frame.method);
+        let cpu_ns = if is_whole { trace.header(jvm).sample_period_ns as f64 } else { 0.0 };
+        unknown_samples[jvm.index()] += f64::from(!is_whole);
+        let frames = trace.frames_leaf_first(sample.stack);
+        for frame in frames.filter(|frame| matches!(frame.kind, FrameKind::Java(_))) {
+            let key = (jvm, frame.method);
+            let Some(stray_ns) = strays_ns.get_mut(&key) else { continue };
+            match pool_of.get(&(key, tid)) {
+                Some(pool) => sampled[*pool].add(index, sample.time_ns, cpu_ns),
+                // The thread has no timed call, so its calls are in no count.
+                None => *stray_ns += cpu_ns,
             }
         }
     }
-    let factor_of = |(key, mut sampled): (MethodKey, Sampled)| {
-        sampled.cpu_ns += unknown_ns[key.0.index()];
-        (key, factor(&claims[&key], &sampled) as f32)
+    let factor = |((key, pool), sampled): (&(MethodKey, Pool), &Sampled)| {
+        let period_ns = trace.header(key.0).sample_period_ns as f64;
+        pool.factor(sampled, strays_ns[key] + unknown_samples[key.0.index()] * period_ns) as f32
     };
-    sampled.into_iter().map(factor_of).collect()
-}
-
-fn factor(claims: &[Claim], sampled: &Sampled) -> f64 {
-    let sum = |figure: &dyn Fn(&Claim) -> f64| claims.iter().map(figure).sum::<f64>();
-    let (cpu_ns, unseen_cpu_ns) = (sum(&Claim::cpu_ns), sum(&|claim| claim.unseen.cpu_ns));
-    let mean_ns = cpu_ns / sum(&Claim::calls);
-    let can_tell = sampled.samples >= MIN_SAMPLES
-        && !sampled.is_recursive
-        && claims.len() >= MIN_WINDOWS
-        && mean_ns >= MIN_MEAN_CPU_NS
-        && unseen_cpu_ns > 0.0;
-    // A few slow calls too many raise the mean, and say nothing against the count.
-    let mean_variance = sum(&|it| ((it.cpu_ns() - mean_ns * it.calls()) / cpu_ns).powi(2));
-    let standard_error = (mean_variance + 1.0 / sampled.samples as f64).sqrt();
-    let excess_ns = cpu_ns + sum(&|claim| claim.traps_ns) - sampled.cpu_ns;
-    match can_tell && excess_ns > cpu_ns * (TOLERANCE + 3.0 * standard_error) {
-        true => (1.0 - excess_ns / unseen_cpu_ns).max(0.0),
-        false => 1.0,
-    }
+    let factors: Vec<_> = pools.iter().zip(&sampled).map(factor).collect();
+    pool_of.into_iter().map(|(thread, pool)| (thread, factors[pool])).collect()
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::ceiling::{self, Claim, Load, MethodKey};
+use super::ceiling::{self, Claim, Load, MethodKey, Pool};
 use crate::recording::model::*;
 use crate::recording::trace::Trace;
 
@@ -18,6 +18,7 @@ struct Whole {
     id: u64,
     /// Of its parts.
     ordinals: Vec<usize>,
+    open_ns: u64,
     unwatched_before_ns: u64,
     watched_ns: u64,
     calls: usize,
@@ -102,6 +103,7 @@ impl Builder {
         let mut whole = windows.pop_if(|whole| whole.id == part.id).unwrap_or(Whole {
             id: part.id,
             ordinals: Vec::with_capacity(1),
+            open_ns: part.open_ns,
             unwatched_before_ns,
             watched_ns: 0,
             calls: 0,
@@ -128,19 +130,29 @@ impl Builder {
         windows.push(whole);
     }
 
-    pub fn finish(self, all_windows: usize, trace: &Trace) -> Weights {
-        let mut claims: FxHashMap<MethodKey, Vec<Claim>> = FxHashMap::default();
-        for ((jvm, _, method), windows) in &self.0 {
-            let with_calls = windows.iter().zip(share_gaps(windows)).filter(|it| it.0.calls != 0);
-            let own = with_calls.map(|(whole, unwatched_ns)| whole.claim(unwatched_ns));
-            claims.entry((*jvm, *method)).or_default().extend(own);
+    /// For each thread with calls. A gap may reach back into an earlier file, with its samples.
+    fn claims(&self, since_ns: u64) -> FxHashMap<MethodKey, Vec<Pool>> {
+        let mut threads: FxHashMap<MethodKey, Vec<Pool>> = FxHashMap::default();
+        for (&(jvm, tid, method), windows) in &self.0 {
+            let with_calls =
+                windows.iter().zip(share_gaps(windows, since_ns)).filter(|it| it.0.calls != 0);
+            let claims: Vec<_> =
+                with_calls.map(|(whole, unwatched_ns)| whole.claim(unwatched_ns)).collect();
+            if !claims.is_empty() {
+                threads.entry((jvm, method)).or_default().push(Pool { tids: vec![tid], claims });
+            }
         }
-        let factors = ceiling::factors(&claims, trace);
+        threads
+    }
+
+    pub fn finish(self, all_windows: usize, trace: &Trace) -> Weights {
+        let factors = ceiling::factors(self.claims(trace.start_ns), trace);
         let mut shares =
             vec![Share::Multiple(0.0); if self.0.is_empty() { 0 } else { all_windows }];
-        for ((jvm, _, method), windows) in &self.0 {
-            for (whole, unwatched_ns) in windows.iter().zip(share_gaps(windows)) {
-                let share = whole.share(unwatched_ns * factors[&(*jvm, *method)]);
+        for (&(jvm, tid, method), windows) in &self.0 {
+            let factor = factors.get(&((jvm, method), tid)).unwrap_or(&1.0);
+            for (whole, unwatched_ns) in windows.iter().zip(share_gaps(windows, 0)) {
+                let share = whole.share(unwatched_ns * factor);
                 whole.ordinals.iter().for_each(|ordinal| shares[*ordinal] = share);
             }
         }
@@ -150,7 +162,7 @@ impl Builder {
 
 /// Gives each gap to the windows on both sides of the one that ends it, half each. That one gets
 /// none: after a short gap it is still inside the last burst, so it would count bursts short.
-fn share_gaps(windows: &[Whole]) -> Vec<f32> {
+fn share_gaps(windows: &[Whole], since_ns: u64) -> Vec<f32> {
     let with_calls = |whole: &Whole| whole.calls != 0;
     // Where the user asked for windows of one or two calls, there is nothing better.
     let is_any_sound = windows.iter().any(Whole::shows_a_rate);
@@ -162,9 +174,9 @@ fn share_gaps(windows: &[Whole]) -> Vec<f32> {
     let mut next: usize = 0;
     for whole in windows {
         let own_ns = if whole.is_gap() { whole.watched_ns } else { 0 };
+        let before_ns = whole.unwatched_before_ns.min(whole.open_ns.saturating_sub(since_ns));
         for neighbour in [next.saturating_sub(1), last.min(next + 1)] {
-            unwatched_ns[speakers[neighbour]] +=
-                (whole.unwatched_before_ns as f32 + own_ns as f32) / 2.0;
+            unwatched_ns[speakers[neighbour]] += (before_ns as f32 + own_ns as f32) / 2.0;
         }
         next += usize::from(speaks(whole));
     }
