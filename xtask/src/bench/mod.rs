@@ -2,6 +2,7 @@
 //!
 //! `docs/development.md` has the method.
 
+mod counts;
 mod footprint;
 mod jvm;
 mod period;
@@ -35,6 +36,8 @@ enum Section {
     Account,
     /// The loader's CPU and memory, the yield, and the size of the recording
     Footprint,
+    /// The estimated count of Tomcat's requests, against the servlet's own
+    Counts,
     /// Memory added to the JVM
     Memory,
     /// Time added to a JVM's start
@@ -117,6 +120,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Section::Slowdown => slowdown::of_workloads(&bench),
             Section::Account => slowdown::against_clock_gaps(&bench),
             Section::Footprint => footprint::of_loader(&bench),
+            Section::Counts => counts::of_requests(&bench),
             Section::Memory => footprint::in_jvm(&bench),
             Section::Startup => startup::of_launch(&bench),
             Section::Attach => startup::of_attach(&bench),
