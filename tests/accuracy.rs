@@ -53,7 +53,17 @@ pub fn trials() -> Vec<Trial> {
             });
         }
     }
+    suite.per_jdk(Jdks::Main, "exits_seen_at_their_slot", exits_by_slot);
     suite.into_trials()
+}
+
+/// The call's write to the slot and its entry are one trap on some CPUs, and two on others.
+fn exits_by_slot(jdk: &Jdk) -> Result<()> {
+    let (java, method) = (jdk.program("Returns")?.only_tier(Tier::C1), "Returns.choose");
+    let recorder = Recorder::attached(java.out_of_line("Returns::*").out_of_line("Driver::*"));
+    let recorder = recorder.options(["--budget", "3%", "--method", method]);
+    let recording = recorder.until_calls(method, 2 * CALLS).record()?;
+    ensure_accurate(method, &recording.warm_calls_of(method, CALLS)?, &recording.logged_calls()?)
 }
 
 /// The program `Durations`, with every method really called.

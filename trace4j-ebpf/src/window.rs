@@ -182,8 +182,10 @@ pub struct Window {
     pub status: Status,
     /// The end of the last trap, if an echo may follow it.
     pub echo_from_ns: u64,
-    /// Where the last trap was.
+    /// Where the last trap was, and when its program ended.
     pub trap_pc: u64,
+    pub trap_sp: u64,
+    pub trap_end_ns: u64,
     /// Nonzero if the thread lost the CPU there, before it ran on.
     pub preempted_in_trap: u64,
     /// When the thread left the CPU inside a call, and where it was.
@@ -378,6 +380,16 @@ impl Window {
         let dropped = &mut self.status.dropped;
         count(&mut dropped.traps_spent, dropped.exit_not_seen.wrapping_sub(exits_not_seen));
         dropped.exit_not_seen = exits_not_seen;
+    }
+
+    /// Intel CPUs report a call's write to a slot and the breakpoint at its target in one exception.
+    /// The entry leads the group, so the slot comes second, with the thread where it was.
+    #[inline(always)]
+    pub fn shares_exception(&self, watch_index: u32, pc: u64, sp: u64) -> bool {
+        let watch = &self.plan.watches[index_below::<MAX_WATCHES>(watch_index)];
+        watch.address == sp.wrapping_add(SLOT_WATCH_OFFSET)
+            && pc == self.trap_pc
+            && sp == self.trap_sp
     }
 
     /// Notes the time since the previous trap if nothing ran in between.

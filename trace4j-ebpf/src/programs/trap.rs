@@ -100,14 +100,16 @@ fn finish(window: &mut Window, scratch: &mut Scratch, action: Action) {
 
 #[inline(never)]
 fn charge(window: &mut Window, scratch: &mut Scratch) {
-    let start_ns = scratch.head.time_ns;
-    window.spend(Current, scratch.watch_index, start_ns);
+    window.spend(Current, scratch.watch_index, scratch.head.time_ns);
     announce_if_done(window, &mut scratch.head);
     let may_echo = Window::may_echo(role(window, scratch), &scratch.step);
-    window.trap_pc = scratch.walker.registers.pc;
+    let (pc, sp) = (scratch.walker.registers.pc, scratch.walker.registers.sp);
+    let is_shared = window.shares_exception(scratch.watch_index, pc, sp);
+    let start_ns = if is_shared { window.trap_end_ns } else { scratch.head.time_ns };
     let end_ns = kernel::now_ns();
+    (window.trap_pc, window.trap_sp, window.trap_end_ns) = (pc, sp, end_ns);
     let status = &mut window.status;
-    status.totals.traps += 1;
+    status.totals.traps += u64::from(!is_shared);
     status.totals.program_ns += end_ns.wrapping_sub(start_ns);
     status.trap_program_ns += end_ns.wrapping_sub(start_ns);
     if may_echo && status.done == 0 {

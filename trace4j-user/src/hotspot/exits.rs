@@ -30,6 +30,13 @@ impl Hotspot {
         let bytes = self.memory.array(nmethod.verified_entry, length as usize)?;
         find_exits(&bytes, nmethod.verified_entry, nmethod.frame_bytes.checked_sub(16)?)
     }
+
+    /// The instruction that always runs right after the one at `pc`.
+    pub fn next_instruction(&self, pc: u64) -> Option<u64> {
+        let bytes: [u8; 16] = self.memory.read(pc)?;
+        let instruction = Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode();
+        (instruction.flow_control() == FlowControl::Next).then(|| instruction.next_ip())
+    }
 }
 
 fn find_exits(bytes: &[u8], address: u64, locals_bytes: u32) -> Option<Exits> {

@@ -197,11 +197,13 @@ impl Aim<'_> {
         let needed = slots.iter().map(|slot| self.slot(Role::SLOT, *slot)).collect();
         let inner = inner_slots.iter().map(|slot| self.slot(Role::INNER_SLOT, *slot));
         let layout = &self.jvm.layout;
-        // The instruction after the call runs right after the return, but not in the callee's time.
         let return_pc = self.jvm.memory.pointer(*slots.first()?).filter(|pc| {
             may_echo && layout.code_cache.contains(*pc) && !layout.interpreter.contains(*pc)
         });
-        self.plan(WindowKind::Slot, needed, inner.chain(return_pc.map(echo_after)))
+        // That runs right after the return, but not in the callee's time. An echo on the return
+        // address itself would cost nothing on Intel CPUs, which report it with the slot's trap.
+        let echo = return_pc.and_then(|pc| self.jvm.next_instruction(pc));
+        self.plan(WindowKind::Slot, needed, inner.chain(echo.map(echo_after)))
     }
 }
 
