@@ -217,11 +217,13 @@ impl Sampled {
         if catch.calls == 0 && (!plan.has(Role::INNER_SLOT) || self.depth.is_some()) {
             // One that has been timed before is just called in bursts.
             let proven = interest.has_had_first_look() && catch.status.unpaired_exits > 0;
-            if !proven {
+            let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
+            // It may have been called through a method handle, so its own watches get a try first.
+            let may_be_hidden = plan.has(Role::INNER_SLOT) && interest.calls == 0 && !outlasted;
+            if !proven && !(may_be_hidden && interest.fruitless_nestings == 1) {
                 interest.rest(now_ns);
             }
             // If the call outlasted the window, so did the calls around it.
-            let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
             if outlasted && interest.calls == 0 {
                 for caller in lineage.iter().skip(1) {
                     if let Some(caller) = self.interests.get_mut(caller)
