@@ -78,11 +78,11 @@ fn sleeper(jdk: &Jdk, options: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Records `Workers.task`, whose thread has a new name every 50 calls, and checks those names.
+/// Records `Workers.task`, whose thread has a new name every 100 calls, and checks those names.
 fn tasks(jdk: &Jdk, mode: &str) -> Result<Vec<Call>> {
     let recorder = Recorder::attached(workers(jdk, mode)?).options(EVERY_TASK);
-    let recording = recorder.until_calls("Workers.task", 400).record()?;
-    let calls = recording.calls_of("Workers.task", 400)?;
+    let recording = recorder.until_calls("Workers.task", 800).record()?;
+    let calls = recording.calls_of("Workers.task", 800)?;
     let timed = ensure_coverage(&recording, &calls, 0.85)?;
     let names: Vec<_> = calls.iter().map(|call| &call.thread).zip(timed).collect();
     ensure_mostly("right thread names", &names, 0.99, |(name, own)| {

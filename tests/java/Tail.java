@@ -19,6 +19,7 @@ public final class Tail {
   private Tail() {}
 
   public static void main(String[] args) throws IOException {
+    Driver.awaitAgent();
     Random random = new Random(1);
     int slow = 0;
     long begin = System.nanoTime();

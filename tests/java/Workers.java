@@ -5,7 +5,7 @@ import java.io.IOException;
  * call. A call's value is the number in its thread's name.
  */
 public final class Workers {
-  private static final int CALLS_PER_NAME = 50;
+  private static final int CALLS_PER_NAME = 100;
 
   private Workers() {}
 
