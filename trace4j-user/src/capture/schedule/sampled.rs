@@ -219,8 +219,9 @@ impl Sampled {
             let proven = interest.has_had_first_look() && catch.status.unpaired_exits > 0;
             let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
             // It may have been called through a method handle, so its own watches get a try first.
-            let may_be_hidden = plan.has(Role::INNER_SLOT) && interest.calls == 0 && !outlasted;
-            if !proven && !(may_be_hidden && interest.fruitless_nestings == 1) {
+            let is_first_miss = interest.calls == 0 && interest.fruitless_nestings == 1;
+            let may_be_hidden = plan.has(Role::INNER_SLOT) && is_first_miss && !outlasted;
+            if !proven && !may_be_hidden {
                 interest.rest(now_ns);
             }
             // If the call outlasted the window, so did the calls around it.
