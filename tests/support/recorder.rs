@@ -15,8 +15,9 @@ use super::{
     wait_until,
 };
 
-/// How long a recording is extended, at most, for the calls that a test asked for.
-const EXTENSION: Duration = Duration::from_secs(15);
+/// How long a recording is extended, at most, for the calls that a test asked for. It only ends a
+/// wait in vain: under JDK 8's G1, `Churn` is paused 90% of the time and makes five calls a second.
+const EXTENSION: Duration = Duration::from_secs(90);
 /// Recordings are flushed every second, so a closer look finds nothing new.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
