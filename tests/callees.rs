@@ -77,12 +77,7 @@ fn behind_indirect_calls(jdk: &Jdk, tier: Tier, options: &[&str]) -> Result<()> 
     })?;
     let timed: BTreeSet<_> = calls.iter().map(|call| call.method.as_str()).collect();
     let missed: Vec<_> = callees.iter().filter(|callee| !timed.contains(**callee)).collect();
-    // With --depth, a slot cannot tell a handle's callee, so each has to wait for watches of its own.
-    let by_handle = &JAVA_CALLEES[9..];
-    let are_waiting = !options.is_empty()
-        && missed.len() < by_handle.len()
-        && missed.iter().all(|callee| by_handle.contains(callee));
-    ensure_statistic(missed.is_empty() || are_waiting, format!("{missed:?} were never timed"))
+    ensure_statistic(missed.is_empty(), format!("{missed:?} were never timed"))
 }
 
 fn lambda_names(jdk: &Jdk) -> Result<()> {

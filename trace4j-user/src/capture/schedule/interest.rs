@@ -52,6 +52,11 @@ impl Interest {
         now_ns < self.rest_until_ns
     }
 
+    /// A slot cannot tell the callee behind a method handle, so one miss there proves nothing.
+    pub fn needs_own_watches(&self) -> bool {
+        self.calls == 0 && self.fruitless_nestings > 0
+    }
+
     /// How much of its thread's CPU time a window waits for a first call.
     pub fn patience_ns(&self) -> u64 {
         (PATIENCE_NS * 3u64.pow(self.empty_streak))

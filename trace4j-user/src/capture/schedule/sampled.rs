@@ -214,17 +214,16 @@ impl Sampled {
             let waited = cost.max(catch.status.totals.ticks as f32);
             self.waiting_samples = (self.waiting_samples - waited).max(-MAX_WAITING_SAMPLES);
         }
-        if catch.calls == 0 && (!plan.has(Role::INNER_SLOT) || self.depth.is_some()) {
+        let gets_another_try =
+            plan.has(Role::INNER_SLOT) && (self.depth.is_none() || interest.needs_own_watches());
+        if catch.calls == 0 && !gets_another_try {
             // One that has been timed before is just called in bursts.
             let proven = interest.has_had_first_look() && catch.status.unpaired_exits > 0;
-            let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
-            // It may have been called through a method handle, so its own watches get a try first.
-            let is_first_miss = interest.calls == 0 && interest.fruitless_nestings == 1;
-            let may_be_hidden = plan.has(Role::INNER_SLOT) && is_first_miss && !outlasted;
-            if !proven && !may_be_hidden {
+            if !proven {
                 interest.rest(now_ns);
             }
             // If the call outlasted the window, so did the calls around it.
+            let outlasted = catch.status.taken == 0 && catch.status.unpaired_exits == 0;
             if outlasted && interest.calls == 0 {
                 for caller in lineage.iter().skip(1) {
                     if let Some(caller) = self.interests.get_mut(caller)
@@ -271,9 +270,7 @@ fn plan_window(
     let nests =
         may_nest && interest.windows_since_nested >= NEST_EVERY << interest.fruitless_nestings;
     let levels = depth.map_or(if nests { 2 } else { 1 }, usize::from);
-    // A slot cannot tell the callee behind a method handle, so such a target needs its own watches.
-    let slots_miss_it = interest.calls == 0 && interest.fruitless_nestings % 2 == 1;
-    if levels > 1 && !slots_miss_it {
+    if levels > 1 && !interest.needs_own_watches() {
         interest.windows_since_nested = 0;
         let length = if depth.is_some() { aim.length } else { aim.length.min(NESTED_LENGTH) };
         if let Some(plan) = slot_window(&Aim { length, ..*aim }, levels) {
