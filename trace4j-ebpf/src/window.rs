@@ -180,8 +180,8 @@ pub struct Window {
     pub stop_requested: u32,
     pub waits_allowed: u32,
     pub status: Status,
-    /// The end of the last trap, if an echo may follow it.
-    pub echo_from_ns: u64,
+    /// Nonzero if an echo may follow the last trap.
+    pub awaits_echo: u64,
     /// Where the last trap was, and when its program ended.
     pub trap_pc: u64,
     pub trap_sp: u64,
@@ -395,10 +395,10 @@ impl Window {
     /// Notes the time since the previous trap if nothing ran in between.
     #[inline(always)]
     pub fn hear_echo(&mut self, role: Role, cpu: u32, now_ns: u64) {
-        let from_ns = core::mem::take(&mut self.echo_from_ns);
+        let is_awaited = core::mem::take(&mut self.awaits_echo) != 0;
         let status = &mut self.status;
-        if from_ns != 0 && matches!(role, Role::ECHO_AFTER | Role::INTERPRETER_ENTRY) {
-            let gap_ns = now_ns.wrapping_sub(from_ns).min(u64::from(u32::MAX)) as u32;
+        if is_awaited && matches!(role, Role::ECHO_AFTER | Role::INTERPRETER_ENTRY) {
+            let gap_ns = now_ns.wrapping_sub(self.trap_end_ns).min(u64::from(u32::MAX)) as u32;
             status.echoes_ns[index_below::<MAX_ECHOES>(status.echo_count)] = gap_ns;
             status.echo_cpu = cpu;
             count(&mut status.echo_count, 1);

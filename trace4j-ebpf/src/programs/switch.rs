@@ -41,7 +41,7 @@ fn leave_cpu(thread: &ThreadEntry, window: &mut Window, preempted: bool) -> Opti
         return None;
     }
     window.status.totals.switches += 1;
-    window.echo_from_ns = 0;
+    window.awaits_echo = 0;
     let is_check_due = window.status.totals.switches.is_multiple_of(SWITCHES_BETWEEN_CHECKS);
     if window.status.open_count == 0 && !is_check_due {
         return None;

@@ -112,9 +112,7 @@ fn charge(window: &mut Window, scratch: &mut Scratch) {
     status.totals.traps += u64::from(!is_shared);
     status.totals.program_ns += end_ns.wrapping_sub(start_ns);
     status.trap_program_ns += end_ns.wrapping_sub(start_ns);
-    if may_echo && status.done == 0 {
-        window.echo_from_ns = end_ns;
-    }
+    window.awaits_echo = u64::from(may_echo && status.done == 0);
 }
 
 #[inline(always)]
