@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::jvm::{Jvm, Workload};
-use super::tracer::{Loader, Tracer};
+use super::tracer::Tracer;
 use super::{Bench, print_heading, print_row};
 
 const RECORDINGS: usize = 5;
@@ -13,12 +13,11 @@ pub fn of_requests(bench: &Bench) -> Result<()> {
     let title = format!("Requests counted in {} s, against the servlet's count", length.as_secs());
     print_heading(&title, &["Tracer", "Error in each recording"]);
     let mut jvm = Jvm::warm(bench, Workload::Tomcat)?;
-    let (pid, method) = (jvm.process.pid().to_string(), jvm.workload.hot_method());
+    let method = jvm.workload.hot_method();
     for tracer in bench.tracers(&[Tracer::Trace4j, Tracer::Named]) {
-        let named: &[_] = if tracer == Tracer::Named { &["--method", method] } else { &[] };
         let mut errors = Vec::new();
         for _ in 0..RECORDINGS {
-            let loader = Loader::start(bench, &[&["-p", &pid], named].concat())?;
+            let loader = tracer.record(bench, &jvm, &[])?;
             let request_ns = jvm.measure(length)?.step_ns();
             let recording = loader.stop()?;
             let row = recording.methods.iter().find(|row| row.method == method);

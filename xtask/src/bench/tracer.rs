@@ -66,6 +66,13 @@ impl Tracer {
         (Duration::from_millis(start_ms), Duration::from_millis(stop_ms))
     }
 
+    /// `record` on the JVM, with the hot method named if this tracer names it.
+    pub fn record<'a>(self, bench: &'a Bench, jvm: &Jvm, options: &[&str]) -> Result<Loader<'a>> {
+        let (pid, method) = (jvm.process.pid().to_string(), jvm.workload.hot_method());
+        let named: &[_] = if self == Self::Named { &["--method", method] } else { &[] };
+        Loader::start(bench, &[&["-p", &pid], named, options].concat())
+    }
+
     pub fn start<'a>(self, bench: &'a Bench, jvm: &Jvm) -> Result<Tracing<'a>> {
         let (pid, method) = (jvm.process.pid().to_string(), jvm.workload.hot_method());
         let output = bench.path("peer.jfr").display().to_string();
@@ -86,14 +93,11 @@ impl Tracer {
             let start = [&["start", "-f", &output], what, &[&pid]].concat();
             peer(folder.join("bin/asprof"), &start, &["stop", &pid])
         };
-        let trace4j = |what: &[&str]| {
-            Loader::start(bench, &[&["--pausable", "-p", &pid], what].concat())
-                .map(Tracing::Trace4j)
-        };
         match self {
             Self::Control => Ok(Tracing::Nothing),
-            Self::Trace4j => trace4j(&[]),
-            Self::Named => trace4j(&["--method", method]),
+            Self::Trace4j | Self::Named => {
+                self.record(bench, jvm, &["--pausable"]).map(Tracing::Trace4j)
+            }
             Self::Jfr => jfr(&[]),
             Self::JfrTiming => {
                 let (class, name) = method.rsplit_once('.').context("a method has no class")?;
