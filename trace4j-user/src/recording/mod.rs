@@ -17,4 +17,5 @@ pub use file::{Chunks, FORMAT_VERSION, FormatError};
 pub use folder::{EXTENSION, recordings_in};
 pub use model::*;
 pub use trace::{Call, Trace};
+pub use weights::CountCheck;
 pub use writer::Writer;

@@ -98,6 +98,16 @@ pub(super) struct MethodCalls {
     /// Thread time for which a `--method` window was open, and was not.
     pub watched_ns: f64,
     pub unwatched_ns: f64,
+    /// The calls that such windows did not see, and that the samples could not check.
+    pub unchecked_calls: f64,
+    pub is_count_lowered: bool,
+}
+
+/// How many calls of its target a window stands for, beyond those that it saw.
+fn unseen(window: &Window, calls: &[Call<'_>]) -> f64 {
+    let counts = |call: &Invocation| call.method == window.target && call.exit != Exit::Unfinished;
+    let untimed = calls.iter().filter(|call| counts(call.invocation)).map(|call| call.weight - 1.0);
+    (untimed.sum::<f64>() - f64::from(window.untimed_calls)).max(0.0)
 }
 
 pub(super) fn gather(view: &View, metric: Metric) -> Result<FxHashMap<MethodId, MethodCalls>> {
@@ -113,6 +123,11 @@ pub(super) fn gather(view: &View, metric: Metric) -> Result<FxHashMap<MethodId, 
             method.watched_ns += in_view_ns(window.open_ns, window.close_ns);
             method.unwatched_ns +=
                 in_view_ns(window.open_ns.saturating_sub(unwatched_before_ns), window.open_ns);
+            match view.trace.count_check(window.target, window.thread) {
+                Some(CountCheck::Unchecked) => method.unchecked_calls += unseen(window, calls),
+                Some(CountCheck::Lowered(_)) => method.is_count_lowered = true,
+                Some(CountCheck::Passed) | None => {}
+            }
         }
         for call in calls {
             let invocation = call.invocation;

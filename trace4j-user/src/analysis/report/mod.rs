@@ -128,6 +128,10 @@ pub struct Coverage {
     pub calls: f64,
     /// Watched time over the time of the threads.
     pub time: f64,
+    /// The share of the estimated calls that was neither seen nor checked against the samples.
+    pub unchecked_share: f64,
+    /// The rates in the windows gave more calls than the samples allow.
+    pub is_count_lowered: bool,
 }
 
 /// What the rows and the findings are made from.
@@ -225,6 +229,8 @@ impl Facts<'_> {
         let coverage = || Coverage {
             calls: ratio(calls.all.timed as f64, calls.all.weight),
             time: ratio(calls.watched_ns, calls.watched_ns + calls.unwatched_ns),
+            unchecked_share: ratio(calls.unchecked_calls, calls.all.weight),
+            is_count_lowered: calls.is_count_lowered,
         };
         MethodRow {
             id,

@@ -92,6 +92,7 @@ fn a_named_method_has_its_coverage_and_its_waits() {
     let fetch = &report.methods[0];
     let coverage = fetch.coverage.unwrap();
     assert!((coverage.calls - 0.25).abs() < 1e-6 && coverage.time == 0.25, "{coverage:?}");
+    assert!((coverage.unchecked_share - 0.75).abs() < 1e-6 && !coverage.is_count_lowered);
     assert!((fetch.off_cpu_ns / 360e6 - 1.0).abs() < 1e-6 && fetch.gain == fetch.off_cpu_ns);
     assert_eq!(kinds(&report), [(FindingKind::Waiting, "A.fetch")]);
     assert!(report.findings[0].evidence.contains("Thread.sleep ← A.fetch:7"));

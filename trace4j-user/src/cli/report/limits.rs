@@ -7,6 +7,8 @@ use crate::text::{count, duration, percent};
 
 const MAX_NOTES: usize = 12;
 const MAX_INLINED: usize = 5;
+/// A smaller part of a count cannot put the whole far off.
+const MIN_UNCHECKED_SHARE: f64 = 0.25;
 
 pub(super) fn write(page: &mut Page, report: &Report, shown: &[&MethodRow]) {
     let named: Vec<_> = shown.iter().filter(|row| row.coverage.is_some()).collect();
@@ -47,6 +49,12 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
             format!("{name}: no call was timed (coverage 0%), watched for {watched} of the time.")
         }
     };
+    if row.coverage.is_some_and(|coverage| coverage.is_count_lowered) {
+        words += " Its windows suggested more calls, but its samples show no time for them.";
+    }
+    if row.coverage.is_some_and(|coverage| coverage.unchecked_share >= MIN_UNCHECKED_SHARE) {
+        words += " Samples could not check that count, which can run high on a busy server.";
+    }
     if row.off_cpu_ns >= 0.01 * report.duration_ns as f64 {
         let threads = row.off_cpu_ns / report.duration_ns.max(1) as f64;
         let time = duration(row.off_cpu_ns);

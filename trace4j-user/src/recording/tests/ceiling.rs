@@ -62,6 +62,17 @@ fn a_count_stands_where_the_samples_cannot_refute_it() {
 }
 
 #[test]
+fn a_count_is_known_to_be_unchecked_passed_or_lowered() {
+    let check = |samples| {
+        let view = recording(|_| 50 * US, &[(samples, "A.work")]).open();
+        let (trace, sample) = (&view.trace, view.trace.samples[0]);
+        trace.count_check(trace.frame(sample.stack).unwrap().method, sample.thread)
+    };
+    assert_eq!([check(50), check(1000)], [Some(CountCheck::Unchecked), Some(CountCheck::Passed)]);
+    assert!(matches!(check(600), Some(CountCheck::Lowered(0.55..0.65))), "{:?}", check(600));
+}
+
+#[test]
 fn a_gap_from_before_the_file_is_not_held_against_its_samples() {
     let mut made = Synthetic::new();
     made.samples(START_NS, 1000, "A.work");

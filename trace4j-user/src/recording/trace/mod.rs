@@ -16,7 +16,7 @@ use self::load::cannot_read;
 use self::source::Source;
 use super::file::{Chunks, FormatError};
 use super::model::*;
-use super::weights::Weights;
+use super::weights::{CountCheck, Weights};
 
 /// All ids are renumbered, so that equal methods and equal paths have equal ids across files. The
 /// times of later hosts are shifted onto the first one's clock.
@@ -176,6 +176,11 @@ impl Trace {
             Call { invocation, window, jvm, weight, gc_pause_ns }
         };
         window.invocations.iter().zip(weights).map(call).collect()
+    }
+
+    /// `None` unless a named window timed the method on that thread.
+    pub fn count_check(&self, method: MethodId, thread: ThreadId) -> Option<CountCheck> {
+        self.weights.count_check(method, self.thread(thread))
     }
 
     /// How much of a stretch of time the JVM spent in GC pauses.

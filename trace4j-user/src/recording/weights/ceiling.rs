@@ -18,6 +18,25 @@ const TOLERANCE: f64 = 0.05;
 
 pub type MethodKey = (JvmId, MethodId);
 
+/// What the samples make of a named method's count on one thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CountCheck {
+    /// They are too few, or the calls too short or recursive.
+    Unchecked,
+    Passed,
+    /// Only this share of the calls that the windows' rates put in the gaps is left.
+    Lowered(f32),
+}
+
+impl CountCheck {
+    pub(super) fn factor(self) -> f32 {
+        if let Self::Lowered(factor) = self { factor } else { 1.0 }
+    }
+}
+
+/// By method and thread id.
+pub type CountChecks = FxHashMap<(MethodKey, u32), CountCheck>;
+
 /// A number of calls, and their CPU time.
 #[derive(Clone, Copy, Default)]
 pub struct Load {
@@ -74,7 +93,7 @@ impl Pool {
     }
 
     /// `doubtful_ns` is time that may or may not belong to these calls.
-    fn factor(&self, sampled: &Sampled, doubtful_ns: f64) -> f64 {
+    fn check(&self, sampled: &Sampled, doubtful_ns: f64) -> CountCheck {
         let (cpu_ns, mean_ns) = (self.sum(Claim::cpu_ns), self.mean_ns());
         let unseen_cpu_ns = self.sum(|claim| claim.unseen.cpu_ns);
         let can_tell = sampled.samples >= MIN_SAMPLES
@@ -82,14 +101,17 @@ impl Pool {
             && self.claims.len() >= MIN_WINDOWS
             && mean_ns >= MIN_MEAN_CPU_NS
             && unseen_cpu_ns > 0.0;
+        if !can_tell {
+            return CountCheck::Unchecked;
+        }
         // A few slow calls too many raise the mean, and say nothing against the count.
         let mean_variance = self.sum(|it| ((it.cpu_ns() - mean_ns * it.calls()) / cpu_ns).powi(2));
         let standard_error = (mean_variance + 1.0 / sampled.samples as f64).sqrt();
         let tolerance = TOLERANCE.max(RESOLUTION_NS as f64 / mean_ns) + 3.0 * standard_error;
         let excess_ns = cpu_ns + self.sum(|claim| claim.traps_ns) - sampled.cpu_ns - doubtful_ns;
-        match can_tell && excess_ns > cpu_ns * tolerance {
-            true => (1.0 - excess_ns / unseen_cpu_ns).max(0.0),
-            false => 1.0,
+        match excess_ns > cpu_ns * tolerance {
+            true => CountCheck::Lowered((1.0 - excess_ns / unseen_cpu_ns).max(0.0) as f32),
+            false => CountCheck::Passed,
         }
     }
 }
@@ -134,11 +156,7 @@ impl Sampled {
     }
 }
 
-/// The factor for the unseen calls of a method on a thread: 1, unless the samples refute that.
-pub fn factors(
-    threads: FxHashMap<MethodKey, Vec<Pool>>,
-    trace: &Trace,
-) -> FxHashMap<(MethodKey, u32), f32> {
+pub fn check_counts(threads: FxHashMap<MethodKey, Vec<Pool>>, trace: &Trace) -> CountChecks {
     let (mut pools, mut pool_of) = (Vec::new(), FxHashMap::default());
     let mut strays_ns: FxHashMap<_, _> = threads.keys().map(|key| (*key, 0.0)).collect();
     for (key, threads) in threads {
@@ -167,10 +185,10 @@ pub fn factors(
             }
         }
     }
-    let factor = |((key, pool), sampled): (&(MethodKey, Pool), &Sampled)| {
+    let check = |((key, pool), sampled): (&(MethodKey, Pool), &Sampled)| {
         let period_ns = trace.header(key.0).sample_period_ns as f64;
-        pool.factor(sampled, strays_ns[key] + unknown_samples[key.0.index()] * period_ns) as f32
+        pool.check(sampled, strays_ns[key] + unknown_samples[key.0.index()] * period_ns)
     };
-    let factors: Vec<_> = pools.iter().zip(&sampled).map(factor).collect();
-    pool_of.into_iter().map(|(thread, pool)| (thread, factors[pool])).collect()
+    let checks: Vec<_> = pools.iter().zip(&sampled).map(check).collect();
+    pool_of.into_iter().map(|(thread, pool)| (thread, checks[pool])).collect()
 }

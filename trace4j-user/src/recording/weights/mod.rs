@@ -9,6 +9,7 @@ mod ceiling;
 mod named;
 mod sampled;
 
+pub use self::ceiling::CountCheck;
 use super::model::*;
 use super::trace::Trace;
 
@@ -46,6 +47,10 @@ impl WeightsBuilder {
 }
 
 impl Weights {
+    pub(super) fn count_check(&self, method: MethodId, thread: &Thread) -> Option<CountCheck> {
+        self.named.check(method, thread)
+    }
+
     /// The weight of each invocation of the `ordinal`th window.
     pub(super) fn of(
         &self,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::ceiling::{self, Claim, Load, MethodKey, Pool};
+use super::ceiling::{self, Claim, CountCheck, CountChecks, Load, MethodKey, Pool};
 use crate::recording::model::*;
 use crate::recording::trace::Trace;
 
@@ -78,12 +78,19 @@ enum Share {
     Multiple(f32),
 }
 
-/// By the ordinal of a window's part.
 #[derive(Default)]
-pub struct Weights(Vec<Share>);
+pub struct Weights {
+    /// By the ordinal of a window's part.
+    shares: Vec<Share>,
+    checks: CountChecks,
+}
 
 fn targets(window: &Window) -> impl Iterator<Item = &Invocation> {
     window.invocations.iter().filter(|call| call.method == window.target)
+}
+
+fn seen_per_timed(window: &Window, targets: &[&Invocation]) -> f64 {
+    1.0 + f64::from(window.untimed_calls) / targets.len() as f64
 }
 
 fn probe_ns(window: &Window) -> u64 {
@@ -120,11 +127,11 @@ impl Builder {
         whole.calls += calls.len();
         whole.untimed_calls += u64::from(part.untimed_calls);
         whole.stopped_by_count = matches!(part.end, WindowEnd::Full | WindowEnd::TrapsSpent);
-        let seen_per_timed = 1.0 + f64::from(part.untimed_calls) / calls.len() as f64;
+        let seen_per_timed = seen_per_timed(part, &calls);
         calls.iter().for_each(|call| whole.seen.add(call, seen_per_timed));
         if whole.goes_by_count() {
             for (call, rate) in calls.iter().zip(call_rates(part, &calls)) {
-                whole.per_unwatched_ns.add(call, seen_per_timed * rate / calls.len() as f64);
+                whole.per_unwatched_ns.add(call, seen_per_timed * rate);
             }
         }
         windows.push(whole);
@@ -146,17 +153,17 @@ impl Builder {
     }
 
     pub fn finish(self, all_windows: usize, trace: &Trace) -> Weights {
-        let factors = ceiling::factors(self.claims(trace.start_ns), trace);
+        let checks = ceiling::check_counts(self.claims(trace.start_ns), trace);
         let mut shares =
             vec![Share::Multiple(0.0); if self.0.is_empty() { 0 } else { all_windows }];
         for (&(jvm, tid, method), windows) in &self.0 {
-            let factor = factors.get(&((jvm, method), tid)).unwrap_or(&1.0);
+            let factor = checks.get(&((jvm, method), tid)).map_or(1.0, |check| check.factor());
             for (whole, unwatched_ns) in windows.iter().zip(share_gaps(windows, 0)) {
                 let share = whole.share(unwatched_ns * factor);
                 whole.ordinals.iter().for_each(|ordinal| shares[*ordinal] = share);
             }
         }
-        Weights(shares)
+        Weights { shares, checks }
     }
 }
 
@@ -184,15 +191,18 @@ fn share_gaps(windows: &[Whole], since_ns: u64) -> Vec<f32> {
 }
 
 impl Weights {
+    pub fn check(&self, method: MethodId, thread: &Thread) -> Option<CountCheck> {
+        self.checks.get(&((thread.jvm, method), thread.tid)).copied()
+    }
+
     pub fn of(&self, ordinal: usize, window: &Window) -> Vec<f64> {
         let targets: Vec<_> = targets(window).collect();
-        let timed = targets.len() as f64;
-        let seen_per_timed = (timed + f64::from(window.untimed_calls)) / timed;
-        let unseen = match self.0.get(ordinal).copied().unwrap_or(Share::Multiple(0.0)) {
+        let seen_per_timed = seen_per_timed(window, &targets);
+        let unseen = match self.shares.get(ordinal).copied().unwrap_or(Share::Multiple(0.0)) {
             Share::Multiple(multiple) => vec![f64::from(multiple); targets.len()],
             Share::UnwatchedNs(unwatched_ns) => {
                 let rates = call_rates(window, &targets).into_iter();
-                rates.map(|calls_per_ns| f64::from(unwatched_ns) * calls_per_ns / timed).collect()
+                rates.map(|calls_per_ns| f64::from(unwatched_ns) * calls_per_ns).collect()
             }
         };
         let mut unseen = unseen.into_iter();
@@ -208,7 +218,7 @@ impl Weights {
     }
 }
 
-/// For each call, the rate of calls when the window opened, estimated without that call's gap.
+/// For each call, its part of the rate of calls when the window opened, estimated without its own gap.
 ///
 /// A window that opens at a random moment waits `r` for its first call and then sees `k` gaps
 /// that add up to `s`. Averaged over that moment, `(k + 1) s / (r + s)²` is the true rate, for
@@ -230,7 +240,7 @@ fn call_rates(window: &Window, calls: &[&Invocation]) -> Vec<f64> {
             None => (count - 1.0, all_gaps_ns),
         };
         let sum_ns = sum_ns.max(gaps * floor_ns);
-        (gaps + 1.0) * sum_ns / (wait_ns + sum_ns).powi(2)
+        (gaps + 1.0) * sum_ns / (wait_ns + sum_ns).powi(2) / count
     };
     (0..calls.len()).map(rate).collect()
 }
