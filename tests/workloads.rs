@@ -116,24 +116,33 @@ fn agrees_with_jfr(jdk: &Jdk, workload: &str) -> Result<()> {
 
     let printed =
         run(&mut driver(jdk, "FlightLeaves")?.args([flight]).command())?.success()?.stdout;
-    let (theirs, ours) = (ranked(printed.lines()), ranked(running_methods(&trace)));
+    let theirs: Vec<_> = printed.lines().map(without_lambda_label).collect();
+    let ours: Vec<_> = running_methods(&trace).map(without_lambda_label).collect();
+    let [theirs, ours] = [&theirs, &ours].map(|names| ranked(names.iter().map(String::as_str)));
     ensure!(theirs.len() >= 20 && ours.len() >= 20, "JFR saw {theirs:?}, and trace4j {ours:?}");
-    // Below the first few, shares are so close that chance decides the order. In javac that
-    // begins with the second.
-    let ranks = if workload == "Javac" { 40 } else { 20 };
+    // Below the first few, shares are so close that chance decides the order.
     for (what, top, other) in [("JFR's top 5", &theirs, &ours), ("our top 5", &ours, &theirs)] {
-        ensure_mostly(what, &top[..5], 0.8, |name| other.iter().take(ranks).any(|it| it == name))
+        ensure_mostly(what, &top[..5], 0.8, |name| other[..20].contains(name))
             .map_err(|error| error.context(format!("{:?}\n{:?}", &theirs[..20], &ours[..20])))?;
     }
     Ok(())
 }
 
+/// JFR numbers the classes of lambdas, and trace4j names them after their bodies.
+fn without_lambda_label(name: &str) -> String {
+    match name.split_once("$$Lambda").zip(name.rsplit_once('.')) {
+        Some(((class, _), (_, method))) => format!("{class}$$Lambda.{method}"),
+        None => name.into(),
+    }
+}
+
 /// For each sample in Java code, the method that it was compiled as. Which inlined method an
-/// instruction belongs to is approximate, and JFR rounds the other way.
+/// instruction belongs to is approximate, and JFR rounds the other way. To JFR, a method's page
+/// faults are its own time.
 fn running_methods(trace: &Trace) -> impl Iterator<Item = &str> {
     let running = trace.samples.iter().filter_map(|sample| {
         let mut frames = trace.frames_leaf_first(sample.stack);
-        frames.find(|frame| !matches!(frame.kind, FrameKind::Inlined(_)))
+        frames.find(|frame| !matches!(frame.kind, FrameKind::Inlined(_) | FrameKind::Marker))
     });
     let in_java =
         running.filter(|frame| frame.kind.tier().is_some_and(|tier| tier != Tier::Native));

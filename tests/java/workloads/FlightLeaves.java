@@ -20,7 +20,6 @@ public final class FlightLeaves {
   }
 
   private static String name(RecordedFrame frame) {
-    String type = frame.getMethod().getType().getName();
-    return type.replaceFirst("(?<=\\$\\$Lambda).*", "") + "." + frame.getMethod().getName();
+    return frame.getMethod().getType().getName() + "." + frame.getMethod().getName();
   }
 }
