@@ -12,24 +12,25 @@ use crate::support::{
 /// In the order of their kinds in the log.
 const METHODS: [&str; 2] = ["spin", "work"];
 const CALLS: usize = 100;
+const SHORTEST_US: u32 = 20;
 
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("accuracy");
     for tier in [Tier::Interpreted, Tier::C1, Tier::C2] {
         for start in Start::BOTH {
             // The shortest is the hardest, so both ways of starting get it.
-            for duration_us in [20, if start == Start::Attached { 200 } else { 2000 }] {
+            for duration_us in [SHORTEST_US, if start == Start::Attached { 200 } else { 2000 }] {
                 let name = format!("{duration_us}us_{}_{}", tier.name(), start.name());
                 let jdks = Jdks::all_if(duration_us == 200 && start == Start::Attached);
                 suite.per_jdk(jdks, &name, move |jdk| {
-                    check(Recorder::new(start, durations(jdk, tier, duration_us)?), tier)
+                    check(recorder(jdk, start, tier, duration_us)?, tier)
                 });
             }
         }
     }
     for (tier, start) in [(Tier::Interpreted, Start::Launched), (Tier::C2, Start::Attached)] {
         let variant = format!("{}_{}", tier.name(), start.name());
-        let recorder = move |jdk: &Jdk| anyhow::Ok(Recorder::new(start, durations(jdk, tier, 20)?));
+        let recorder = move |jdk: &Jdk| recorder(jdk, start, tier, SHORTEST_US);
         suite.per_jdk(Jdks::Main, &format!("own_pid_namespace_{variant}"), move |jdk| {
             check(recorder(jdk)?.in_own_pid_namespace(), tier)
         });
@@ -72,18 +73,21 @@ pub fn durations(jdk: &Jdk, tier: Tier, duration_us: u32) -> Result<Java> {
     Ok(java.out_of_line("Durations::*").out_of_line("Work::*"))
 }
 
-/// The interpreter's speed swings widely with the host's load, which only many short windows
+/// A shared core changes its speed by a tenth within milliseconds, which only many short windows
 /// average out.
-pub fn spread_out(recorder: Recorder, tier: Tier) -> Recorder {
-    match tier {
-        Tier::Interpreted => recorder.options(["--length", "4"]).seconds(2.0),
-        _ => recorder,
-    }
+pub fn spread_out(recorder: Recorder) -> Recorder {
+    recorder.options(["--length", "4"]).seconds(2.0)
+}
+
+/// Windows of the default length are brief enough only on the shortest compiled calls.
+fn recorder(jdk: &Jdk, start: Start, tier: Tier, duration_us: u32) -> Result<Recorder> {
+    let recorder = Recorder::new(start, durations(jdk, tier, duration_us)?);
+    let is_brief = tier != Tier::Interpreted && duration_us == SHORTEST_US;
+    Ok(if is_brief { recorder } else { spread_out(recorder) })
 }
 
 fn check(recorder: Recorder, tier: Tier) -> Result<()> {
-    let recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
-    let recorder = recorder.until_calls("Durations.spin", CALLS);
+    let recorder = recorder.options(["--budget", "3%"]).until_calls("Durations.spin", CALLS);
     let recording = recorder.until_calls("Durations.work", CALLS).record()?;
     let pid = recording.trace()?.jvms[0].pid;
     for (kind, name) in (0..).zip(METHODS) {
@@ -111,12 +115,15 @@ fn check(recorder: Recorder, tier: Tier) -> Result<()> {
 
 fn right_or_flagged(java: Java, tier: Tier, method: &str) -> Result<()> {
     let recorder = Recorder::attached(java.out_of_line("Hazards::*"));
-    let mut recorder = spread_out(recorder.options(["--budget", "3%"]), tier);
-    // Every window in the interpreter slows the reads, so those on other methods would take the budget.
-    if tier == Tier::Interpreted && method == "Hazards.readFile" {
-        recorder = recorder.options(["--method", method]);
-    }
-    let recording = recorder.until_calls(method, 2 * CALLS).record()?;
+    let recorder = match (method, tier) {
+        // Every window in the interpreter slows the reads, so those on others would take the budget.
+        ("Hazards.readFile", Tier::Interpreted) => {
+            spread_out(recorder).options(["--method", method])
+        }
+        ("Hazards.readFile", _) => recorder,
+        _ => spread_out(recorder),
+    };
+    let recording = recorder.options(["--budget", "3%"]).until_calls(method, 2 * CALLS).record()?;
     let (flagged, plain): (Vec<_>, _) = (recording.calls_of(method, 2 * CALLS)?.into_iter())
         .partition(|call| call.has_flag("slowed_loop") || call.has_flag("slowed_io"));
     show_figures(&format!("{} flagged, {} not", flagged.len(), plain.len()));

@@ -66,7 +66,7 @@ fn consecutive_calls(jdk: &Jdk, tier: Tier, length: usize) -> Result<()> {
 }
 
 fn nesting(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
-    let recorder = spread_out(Recorder::attached(nest(jdk, tier)?).seconds(2.0), tier);
+    let recorder = spread_out(Recorder::attached(nest(jdk, tier)?));
     let recorder = recorder.options(["--budget", "3%", "--depth", &depth.to_string()]);
     let recording = recorder.until_calls("Nest.request", 100).record()?;
     let mut windows: BTreeMap<u64, Vec<Call>> = BTreeMap::new();
@@ -88,7 +88,8 @@ fn nesting(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
             deepest = deepest.max(open.len());
         }
     }
-    ensure!(deepest == depth, "calls nest {deepest} deep");
+    ensure!(deepest <= depth, "calls nest {deepest} deep");
+    ensure_statistic(deepest == depth, format!("no window reached below level {deepest}"))?;
     // The probes of the inner levels must not show in the outer one.
     let requests = recording.calls_of("Nest.request", 100)?;
     ensure_work_accurate("Nest.request", &requests, &recording.logged_calls()?)
