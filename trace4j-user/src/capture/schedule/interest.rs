@@ -54,7 +54,7 @@ impl Interest {
 
     /// A slot cannot tell the callee behind a method handle, so one miss there proves nothing.
     pub fn needs_own_watches(&self) -> bool {
-        self.calls == 0 && self.fruitless_nestings > 0
+        self.calls == 0 && (self.fruitless_nestings > 0 || self.eludes_slots)
     }
 
     /// How much of its thread's CPU time a window waits for a first call.

@@ -197,6 +197,7 @@ impl Sampled {
     pub fn learn(&mut self, tid: u32, plan: &WindowPlan, catch: &Catch, now_ns: u64) {
         let lineage = self.lineages.remove(&tid).unwrap_or_default();
         let Some(interest) = self.interests.get_mut(&plan.kernel.method) else { return };
+        let was_first_try = !interest.needs_own_watches();
         interest.end_turn(catch, catch.status.totals.ticks * self.sample_period_ns);
         if catch.status.stop == Stop::FULL && catch.status.totals.ticks < 2 {
             self.filled_quickly_ns = now_ns;
@@ -214,8 +215,10 @@ impl Sampled {
             let waited = cost.max(catch.status.totals.ticks as f32);
             self.waiting_samples = (self.waiting_samples - waited).max(-MAX_WAITING_SAMPLES);
         }
-        let gets_another_try =
-            plan.has(Role::INNER_SLOT) && (self.depth.is_none() || interest.needs_own_watches());
+        let gets_another_try = match self.depth {
+            Some(_) => was_first_try && interest.needs_own_watches(),
+            None => plan.has(Role::INNER_SLOT),
+        };
         if catch.calls == 0 && !gets_another_try {
             // One that has been timed before is just called in bursts.
             let proven = interest.has_had_first_look() && catch.status.unpaired_exits > 0;
@@ -286,5 +289,40 @@ fn plan_window(
     match direct {
         Some(plan) if suits(&plan) => Some(plan),
         direct => slot_window(aim, 1).or(direct),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trace4j_ebpf::window::Plan;
+
+    use super::*;
+    use crate::naming::ResolvedCallee;
+    use crate::recording::{FrameKind, Tier};
+
+    const METHOD: u64 = 0x1000;
+
+    fn plan(kind: WindowKind, roles: &[Role]) -> WindowPlan {
+        let symbol = Paths::default().location("A.work", FrameKind::Marker).symbol;
+        let target = ResolvedCallee { symbol, tier: Tier::Interpreted, code: None };
+        let mut kernel = Plan { method: METHOD, ..Plan::default() };
+        kernel.watches.iter_mut().zip(roles).for_each(|(watch, role)| watch.role = *role);
+        let (watch_count, flags) = (roles.len(), Flags::empty());
+        WindowPlan { kind, kernel, watch_count, target, flags, is_promising: true }
+    }
+
+    #[test]
+    fn with_depth_a_method_rests_only_after_its_own_watches_missed_too() {
+        for slots in [&[Role::SLOT, Role::INNER_SLOT][..], &[Role::SLOT]] {
+            let options = Options { depth: Some(2), ..Options::default() };
+            let mut sampled = Sampled::new(&options, 32, 10_000_000, 0);
+            sampled.interests.insert(METHOD, Interest::default());
+            sampled.learn(1, &plan(WindowKind::Slot, slots), &Catch::default(), 0);
+            let interest = &sampled.interests[&METHOD];
+            assert!(interest.needs_own_watches() && !interest.is_resting(1));
+            let own = plan(WindowKind::Interpreter, &[Role::INTERPRETER_ENTRY]);
+            sampled.learn(1, &own, &Catch::default(), 0);
+            assert!(sampled.interests[&METHOD].is_resting(1));
+        }
     }
 }
