@@ -106,8 +106,8 @@ pub(super) struct MethodCalls {
 /// How many calls of its target a window stands for, beyond those that it saw.
 fn unseen(window: &Window, calls: &[Call<'_>]) -> f64 {
     let counts = |call: &Invocation| call.method == window.target && call.exit != Exit::Unfinished;
-    let untimed = calls.iter().filter(|call| counts(call.invocation)).map(|call| call.weight - 1.0);
-    (untimed.sum::<f64>() - f64::from(window.untimed_calls)).max(0.0)
+    let others = calls.iter().filter(|call| counts(call.invocation)).map(|call| call.weight - 1.0);
+    (others.sum::<f64>() - f64::from(window.untimed_calls)).max(0.0)
 }
 
 pub(super) fn gather(view: &View, metric: Metric) -> Result<FxHashMap<MethodId, MethodCalls>> {

@@ -1,6 +1,6 @@
 //! The end of a report: what was not resolved or not seen, and what tracing cost.
 
-use crate::analysis::report::{MethodRow, Quality, Report};
+use crate::analysis::report::{CallFigures, Coverage, MethodRow, Quality, Report};
 use crate::analysis::short_name;
 use crate::cli::page::{Page, Tone};
 use crate::text::{count, duration, percent};
@@ -49,12 +49,7 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
             format!("{name}: no call was timed (coverage 0%), watched for {watched} of the time.")
         }
     };
-    if row.coverage.is_some_and(|coverage| coverage.is_count_lowered) {
-        words += " Its windows suggested more calls, but its samples show no time for them.";
-    }
-    if row.coverage.is_some_and(|coverage| coverage.unchecked_share >= MIN_UNCHECKED_SHARE) {
-        words += " Samples could not check that count, which can run high on a busy server.";
-    }
+    words.extend(row.coverage.map(|coverage| count_doubts(coverage, calls)));
     if row.off_cpu_ns >= 0.01 * report.duration_ns as f64 {
         let threads = row.off_cpu_ns / report.duration_ns.max(1) as f64;
         let time = duration(row.off_cpu_ns);
@@ -68,6 +63,23 @@ fn coverage(row: &MethodRow, report: &Report) -> String {
              CPU time there.",
             hosts.collect::<Vec<_>>().join(", "),
             percent(row.inlined_share * row.figures.total_share)
+        );
+    }
+    words
+}
+
+fn count_doubts(coverage: Coverage, calls: &CallFigures) -> String {
+    let mut words = String::new();
+    if calls.invocations == 0 || calls.calls_are_lower_bound {
+        return words;
+    }
+    if coverage.is_count_lowered {
+        words += " Its windows suggested more calls, but its samples show no time for them.";
+    }
+    if coverage.unchecked_share >= MIN_UNCHECKED_SHARE {
+        words += &format!(
+            " Samples could not check {} of that count, which can run high on a busy server.",
+            percent(coverage.unchecked_share)
         );
     }
     words
@@ -242,4 +254,25 @@ fn tracing(quality: &Quality) -> Vec<(&'static str, Tone, String)> {
         lines.push(("lost", Tone::Plain, "nothing".into()));
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubts_are_voiced_only_about_a_count_that_is_given_as_an_estimate() {
+        let sure =
+            Coverage { calls: 0.1, time: 0.1, unchecked_share: 0.1, is_count_lowered: false };
+        let doubtful = Coverage { unchecked_share: 0.9, is_count_lowered: true, ..sure };
+        let timed = CallFigures { invocations: 100, ..CallFigures::default() };
+        let words = count_doubts(doubtful, &timed);
+        assert!(words.contains("suggested more") && words.contains("not check 90"), "{words}");
+        assert_eq!(count_doubts(sure, &timed), "");
+        assert_eq!(count_doubts(doubtful, &CallFigures::default()), "");
+        assert_eq!(
+            count_doubts(doubtful, &CallFigures { calls_are_lower_bound: true, ..timed }),
+            ""
+        );
+    }
 }

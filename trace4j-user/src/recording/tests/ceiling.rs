@@ -1,6 +1,8 @@
 //! Named counts that the samples refute, and those that they cannot.
 
 use super::*;
+use crate::analysis::Metric;
+use crate::analysis::report::Report;
 
 /// Twenty windows that see a call every 100 µs for 10 ms of each second, and so claim 200,000.
 fn add_windows(made: &mut Synthetic, first_gap_ns: u64, cpu_ns: impl Fn(u64) -> u64) {
@@ -18,7 +20,8 @@ fn add_windows(made: &mut Synthetic, first_gap_ns: u64, cpu_ns: impl Fn(u64) -> 
 }
 
 fn recording(cpu_ns: impl Fn(u64) -> u64, samples: &[(u64, &str)]) -> Synthetic {
-    let mut made = Synthetic::new();
+    let named_methods = vec!["A.work".into()];
+    let mut made = Synthetic::with_header(Header { named_methods, ..Synthetic::header() });
     samples.iter().for_each(|(count, path)| made.samples(START_NS, *count, path));
     add_windows(&mut made, 990 * MS, cpu_ns);
     made
@@ -62,14 +65,17 @@ fn a_count_stands_where_the_samples_cannot_refute_it() {
 }
 
 #[test]
-fn a_count_is_known_to_be_unchecked_passed_or_lowered() {
-    let check = |samples| {
-        let view = recording(|_| 50 * US, &[(samples, "A.work")]).open();
-        let (trace, sample) = (&view.trace, view.trace.samples[0]);
-        trace.count_check(trace.frame(sample.stack).unwrap().method, sample.thread)
+fn a_report_tells_a_lowered_count_and_an_unchecked_one() {
+    let verdict = |samples: &[(u64, &str)]| {
+        let report = Report::new(&recording(|_| 50 * US, samples).open(), Metric::Wall).unwrap();
+        let coverage = report.methods.iter().find_map(|row| row.coverage).unwrap();
+        (coverage.is_count_lowered, (100.0 * coverage.unchecked_share).round())
     };
-    assert_eq!([check(50), check(1000)], [Some(CountCheck::Unchecked), Some(CountCheck::Passed)]);
-    assert!(matches!(check(600), Some(CountCheck::Lowered(0.55..0.65))), "{:?}", check(600));
+    assert_eq!(verdict(&[(1000, "A.work")]), (false, 0.0));
+    assert_eq!(verdict(&[(600, "A.work")]), (true, 0.0));
+    // One call in a hundred was seen.
+    assert_eq!(verdict(&[(50, "A.work")]), (false, 99.0));
+    assert_eq!(verdict(&[(600, "A.work"), (400, "[truncated];B.f")]), (false, 99.0));
 }
 
 #[test]

@@ -16,12 +16,15 @@ const MIN_MEAN_CPU_NS: f64 = 10.0 * RESOLUTION_NS as f64;
 /// The calls must claim this share more than the samples show, on top of three standard errors.
 const TOLERANCE: f64 = 0.05;
 
+/// A check that would pass a count too high by more than this share is no check.
+const MAX_SLACK: f64 = 0.25;
+
 pub type MethodKey = (JvmId, MethodId);
 
 /// What the samples make of a named method's count on one thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CountCheck {
-    /// They are too few, or the calls too short or recursive.
+    /// They are too few or not whole, or the calls too short, slowed or recursive.
     Unchecked,
     Passed,
     /// Only this share of the calls that the windows' rates put in the gaps is left.
@@ -42,19 +45,23 @@ pub type CountChecks = FxHashMap<(MethodKey, u32), CountCheck>;
 pub struct Load {
     calls: f64,
     cpu_ns: f64,
+    slowed_calls: f64,
 }
 
 impl Load {
     pub fn add(&mut self, call: &Invocation, weight: f64) {
         self.calls += weight;
         // A call that the probes may have slowed proves no time.
-        if !call.flags.intersects(Flags::SLOWED) {
-            self.cpu_ns += weight * call.cpu_ns as f64;
+        match call.flags.intersects(Flags::SLOWED) {
+            true => self.slowed_calls += weight,
+            false => self.cpu_ns += weight * call.cpu_ns as f64,
         }
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { calls: self.calls * factor, cpu_ns: self.cpu_ns * factor }
+        let [calls, cpu_ns, slowed_calls] =
+            [self.calls, self.cpu_ns, self.slowed_calls].map(|figure| figure * factor);
+        Self { calls, cpu_ns, slowed_calls }
     }
 }
 
@@ -109,8 +116,11 @@ impl Pool {
         let standard_error = (mean_variance + 1.0 / sampled.samples as f64).sqrt();
         let tolerance = TOLERANCE.max(RESOLUTION_NS as f64 / mean_ns) + 3.0 * standard_error;
         let excess_ns = cpu_ns + self.sum(|claim| claim.traps_ns) - sampled.cpu_ns - doubtful_ns;
+        let slowed_calls = self.sum(|claim| claim.seen.slowed_calls + claim.unseen.slowed_calls);
+        let slack = tolerance + doubtful_ns / cpu_ns + slowed_calls / self.sum(Claim::calls);
         match excess_ns > cpu_ns * tolerance {
             true => CountCheck::Lowered((1.0 - excess_ns / unseen_cpu_ns).max(0.0) as f32),
+            false if slack > MAX_SLACK => CountCheck::Unchecked,
             false => CountCheck::Passed,
         }
     }
