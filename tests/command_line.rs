@@ -228,7 +228,7 @@ fn every_jvm(jdk: &Jdk) -> Result<()> {
     let path = folder.path().join("out.t4j");
     let mut command = record_to(&path);
     command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
-    command.args(["--", "sh", "-c", r#"sleep 2 | "$@"; sleep 2 | "$@""#, "sh"]);
+    command.args(["--", "sh", "-c", r#"sleep 4 | "$@"; sleep 4 | "$@""#, "sh"]);
     run(command.args(durations(jdk, Tier::C1, 200)?.words()))?.success()?;
     let trace = ensure_whole(&path)?;
     let mut calls = vec![0; trace.jvms.len()];

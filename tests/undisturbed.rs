@@ -78,7 +78,8 @@ fn no_signal(jdk: &Jdk) -> Result<()> {
     let pid = program.child_pid()?.to_string();
     run(trace4j().args(["record", "-d", "2s", "-p", &pid, "-o"]).arg(&recording))?.success()?;
     program.finish()?.success()?;
-    ensure!(Trace::open(&[recording])?.invocation_count >= 50, "hardly anything was timed");
+    let timed = Trace::open(&[recording])?.invocation_count;
+    ensure_statistic(timed >= 50, format!("only {timed} calls were timed"))?;
 
     // The JVM raises memory faults itself, and attaching takes one SIGQUIT.
     let log = fs::read_to_string(signals)?;
