@@ -63,7 +63,8 @@ fn exits_by_slot(jdk: &Jdk) -> Result<()> {
     let (java, method) = (jdk.program("Returns")?.only_tier(Tier::C1), "Returns.choose");
     let recorder = Recorder::attached(java.out_of_line("Returns::*").out_of_line("Driver::*"));
     let recorder = recorder.options(["--budget", "3%", "--method", method]);
-    let recording = recorder.until_calls(method, 2 * CALLS).record()?;
+    // These windows have no echo, so the run has to outlast a swing in the trap's cost.
+    let recording = recorder.seconds(4.0).until_calls(method, 2 * CALLS).record()?;
     ensure_accurate(method, &recording.warm_calls_of(method, CALLS)?, &recording.logged_calls()?)
 }
 
