@@ -31,11 +31,15 @@ mod workloads;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // Tests that ran side by side would disturb each other's timing.
     arguments.test_threads = Some(1);
+    // A script's background job ignores Ctrl-C, and so would the JVMs that tests interrupt.
+    // SAFETY: the default action runs no code of this process.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }.expect("SIGINT can be reset");
 
     let mut trials: Vec<Trial> = Vec::new();
     trials.extend(doctor::trials());
