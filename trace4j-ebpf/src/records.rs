@@ -128,6 +128,8 @@ pub struct Totals {
     pub program_ns: u64,
     pub traps: u64,
     pub ticks: u64,
+    /// Inner watches that were spent. The kernel takes an interrupt to disarm each.
+    pub disarms: u64,
     pub off_cpu_ns: u64,
     pub switches: u64,
     pub allocated_bytes: u64,

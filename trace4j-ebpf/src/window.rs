@@ -371,8 +371,7 @@ impl Window {
         self.stop(Stop::TRAPS_SPENT, now_ns);
         let exits_not_seen = self.status.dropped.exit_not_seen;
         if role == Role::INNER_SLOT {
-            // Disarming costs the calls around it an interrupt, about as much as a trap.
-            self.status.totals.traps = self.status.totals.traps.wrapping_add(1);
+            self.status.totals.disarms = self.status.totals.disarms.wrapping_add(1);
             self.unwind_to(machine, address);
         } else {
             self.unwind_to(machine, u64::MAX);

@@ -164,10 +164,14 @@ fn no_sequence_of_traps_gives_a_false_pair_and_every_call_is_accounted_for() {
             None,
             "seed {seed}"
         );
-        let Status { open_count, dropped, .. } = thread.window.status;
+        let Status { open_count, dropped, hits, totals, .. } = thread.window.status;
         let accounted =
             thread.reported.len() as u32 + open_count + dropped.exit_not_seen + dropped.traps_spent;
         assert_eq!(accounted, thread.begun, "seed {seed}");
+        let watches = thread.window.plan.watches.iter().zip(hits);
+        let spent =
+            watches.filter(|(watch, hits)| watch.role == Role::INNER_SLOT && *hits == watch.limit);
+        assert_eq!(totals.disarms, spent.count() as u64, "seed {seed}");
         paired += thread.reported.len();
     }
     assert!(paired > 50_000, "only {paired} calls were paired");

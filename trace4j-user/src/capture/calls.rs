@@ -57,7 +57,8 @@ pub struct Correction<'a> {
 }
 
 pub fn probe_ns(totals: &Totals, costs: &ProbeCosts) -> u64 {
-    totals.program_ns + totals.traps * costs.trap_ns + totals.ticks * costs.tick_ns
+    let interrupts = totals.ticks + totals.disarms;
+    totals.program_ns + totals.traps * costs.trap_ns + interrupts * costs.tick_ns
 }
 
 impl NamedCall {

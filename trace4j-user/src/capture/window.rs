@@ -129,6 +129,7 @@ impl OpenWindow {
             let ends_running = status.done != 0 || status.totals.ticks != 0;
             2 * u64::from(has_run(status) && status.armed_off_cpu == 0)
                 + u64::from(ends_running) * (1 + self.plan.watch_count as u64)
+                + status.totals.disarms
                 + status.woke_loader
                 + status.totals.switches / kernel::SWITCHES_BETWEEN_CHECKS
         };
