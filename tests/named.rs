@@ -43,7 +43,7 @@ fn ensure_coverage(recording: &Recording, calls: &[Call], share: f64) -> Result<
 
 fn wildcards(jdk: &Jdk) -> Result<()> {
     let expected = ["Nest.lookup", "Nest.render", "Nest.request"];
-    let mut recorder = Recorder::attached(nest(jdk, Tier::C2)?);
+    let mut recorder = Recorder::attached(nest(jdk, Tier::C2, 100)?);
     for method in expected {
         recorder = recorder.until_calls(method, 30);
     }

@@ -27,8 +27,9 @@ pub fn trials() -> Vec<Trial> {
 }
 
 /// The program `Nest`, with every method really called.
-pub fn nest(jdk: &Jdk, tier: Tier) -> Result<Java> {
-    Ok(jdk.program("Nest")?.only_tier(tier).out_of_line("Nest::*").out_of_line("Work::*"))
+pub fn nest(jdk: &Jdk, tier: Tier, leaf_us: u32) -> Result<Java> {
+    let java = jdk.program("Nest")?.args([leaf_us.to_string()]).only_tier(tier);
+    Ok(java.out_of_line("Nest::*").out_of_line("Work::*"))
 }
 
 fn consecutive_calls(jdk: &Jdk, tier: Tier, length: usize) -> Result<()> {
@@ -66,7 +67,10 @@ fn consecutive_calls(jdk: &Jdk, tier: Tier, length: usize) -> Result<()> {
 }
 
 fn nesting(jdk: &Jdk, tier: Tier, depth: usize) -> Result<()> {
-    let recorder = spread_out(Recorder::attached(nest(jdk, tier)?));
+    // A host's 1 kHz tick hits under half of the calls of 400 µs, but over half once they hold
+    // inner probes, which moves the median by a tick. The interpreter's tolerance covers that.
+    let leaf_us = if depth > 1 && tier == Tier::C2 { 250 } else { 100 };
+    let recorder = spread_out(Recorder::attached(nest(jdk, tier, leaf_us)?));
     let recorder = recorder.options(["--budget", "3%", "--depth", &depth.to_string()]);
     let recording = recorder.until_calls("Nest.request", 100).record()?;
     let mut windows: BTreeMap<u64, Vec<Call>> = BTreeMap::new();

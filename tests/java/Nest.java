@@ -1,6 +1,9 @@
 import java.io.IOException;
 
-/** A request of three nested levels, each leaf with fixed work. Requests are logged. */
+/**
+ * A request of three nested levels, whose four leaves each do fixed work for as many microseconds
+ * as the argument says. Requests are logged.
+ */
 public final class Nest {
   private static long steps = 20;
 
@@ -10,7 +13,7 @@ public final class Nest {
     for (int i = 0; i < Driver.WARM_UP_CALLS; i++) {
       Driver.sink = request();
     }
-    steps = Work.stepsIn(100_000);
+    steps = Work.stepsIn(1000 * Long.parseLong(args[0]));
     Driver.ready();
     while (Driver.running()) {
       long start = System.nanoTime();
