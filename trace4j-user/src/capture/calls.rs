@@ -67,8 +67,8 @@ impl NamedCall {
         let raw_ns = head.time_ns.saturating_sub(entry.start_ns);
         let wall_ns = raw_ns.saturating_sub(probe_ns(spent, &correction.costs));
         let tolerated_ns = (wall_ns as f64 * TOLERANCE).max(RESOLUTION_NS as f64);
-        let inner_traps = spent.traps.saturating_sub(1);
-        let doubt_ns = (inner_traps * correction.costs.trap_ns) as f64 * TRAP_SCATTER;
+        let inner_probes = spent.traps.saturating_sub(1) + spent.disarms;
+        let doubt_ns = (inner_probes * correction.costs.trap_ns) as f64 * TRAP_SCATTER;
         let copying_ns = spent.io_bytes as f64 * SLOWED_COPY_NS;
         // A CPU that the hypervisor has stopped switches no thread, but takes no samples either.
         let most_cpu_ns = (spent.ticks + spent.switches + 1) * correction.sample_period_ns;
