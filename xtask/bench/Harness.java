@@ -15,6 +15,7 @@ import java.util.concurrent.LinkedBlockingQueue;
  * <ul>
  *   <li>"work": step without pause. The harness starts idle.
  *   <li>"idle": stop stepping.
+ *   <li>A number: the rate of a load.
  * </ul>
  */
 final class Harness {
@@ -37,6 +38,9 @@ final class Harness {
       String command = working ? commands.poll() : commands.take();
       if (command != null) {
         working = command.equals("work");
+        if (!working && !command.equals("idle")) {
+          workload.pace(Long.parseLong(command));
+        }
         answers.println(System.nanoTime() + " " + steps + " " + workload.counters());
       } else if (workload.step() == checksum) {
         steps++;

@@ -16,9 +16,7 @@ import org.apache.catalina.connector.Connector;
  * the latency that it sees. The counters are the port, and then a histogram of those times.
  */
 final class Tomcat implements Workload {
-  private static final int BUCKETS_PER_DOUBLING = 8;
-  private static final int BUCKETS = 20 * BUCKETS_PER_DOUBLING;
-  private static final AtomicLongArray ROUND_TRIPS_US = new AtomicLongArray(BUCKETS);
+  private static final Latencies ROUND_TRIPS = new Latencies();
   private static final AtomicLongArray LAST_REQUEST_NS_BY_PORT = new AtomicLongArray(1 << 16);
 
   private final Connector connector;
@@ -42,14 +40,12 @@ final class Tomcat implements Workload {
 
   @Override
   public String counters() {
-    return connector.getLocalPort() + ROUND_TRIPS_US.toString().replaceAll("\\D+", " ");
+    return connector.getLocalPort() + " " + ROUND_TRIPS;
   }
 
   private static void countRequest(int port) {
     long nowNs = System.nanoTime();
-    double roundTripUs = (nowNs - LAST_REQUEST_NS_BY_PORT.getAndSet(port, nowNs)) / 1e3;
-    int bucket = (int) (Math.log(roundTripUs) / Math.log(2) * BUCKETS_PER_DOUBLING);
-    ROUND_TRIPS_US.incrementAndGet(Math.max(0, Math.min(bucket, BUCKETS - 1)));
+    ROUND_TRIPS.add(nowNs - LAST_REQUEST_NS_BY_PORT.getAndSet(port, nowNs));
   }
 
   private static final class Table extends HttpServlet {

@@ -77,6 +77,16 @@ pub fn debian_class_path() -> String {
     jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":")
 }
 
+/// The jars of some files of `tests/libraries`, once `tests/install-libraries` has fetched them.
+pub fn maven_class_path(sh: &Shell, sets: &[&str]) -> Result<String> {
+    let mut jars = Vec::new();
+    for set in sets {
+        jars.extend(sh.read_dir(host::cache_dir()?.join("libraries").join(set))?);
+    }
+    jars.retain(|path| path.extension().is_some_and(|it| it == "jar"));
+    Ok(env::join_paths(jars)?.to_string_lossy().into())
+}
+
 fn installed(sh: &Shell) -> impl Iterator<Item = Jdk> {
     let on_path = host::find_program("javac").and_then(|it| Some(it.parent()?.parent()?.into()));
     let sdkman = env::home_dir().map(|home| home.join(".sdkman/candidates/java"));

@@ -86,12 +86,8 @@ fn java(sh: &Shell) -> Result<()> {
     let sources = files(sh, "*.java")?;
     let (jdk, scratch) = (Jdk::get(sh, jdk::NEWEST)?, sh.create_temp_dir()?);
     cmd!(sh, "tests/install-libraries").run().context("install maven")?;
-    let mut jars = jdk::debian_class_path();
-    for set in ["sdk", "boot3", "jmc"] {
-        let fetched = sh.read_dir(host::cache_dir()?.join("libraries").join(set))?;
-        let fetched = fetched.iter().filter(|path| path.extension().is_some_and(|it| it == "jar"));
-        jars.extend(fetched.map(|path| format!(":{}", path.display())));
-    }
+    let sets = ["sdk", "boot3", "jmc", "spring", "kafka", "lucene"];
+    let jars = format!("{}:{}", jdk::debian_class_path(), jdk::maven_class_path(sh, &sets)?);
     for folder in folders_of(&sources) {
         let flags = ["-proc:none", "-cp", &jars, "-sourcepath", "tests/java"];
         jdk.compile(sh, folder, &scratch.path().join(folder), &flags)?;

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use super::jvm::{Jvm, Workload};
+use super::jvm::Jvm;
 use super::tracer::Tracer;
+use super::workload::Workload;
 use super::{Bench, print_heading, print_row};
 
 const RECORDINGS: usize = 5;

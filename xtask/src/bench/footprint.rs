@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::jvm::{Jvm, Workload};
+use super::jvm::Jvm;
 use super::recording::{Method, Recording, trap_costs_ns};
-use super::tracer::{Loader, Tracer};
+use super::tracer::{Loader, START_UP, Tracer};
+use super::workload::Workload;
 use super::{Bench, print_heading, print_row};
 use crate::process::Process;
 
@@ -26,8 +27,6 @@ fn cores<const N: usize>(processes: [&Process; N], pause: Duration) -> Result<Ve
 
 pub fn of_loader(bench: &Bench) -> Result<()> {
     let length = bench.time(0.5);
-    let workloads =
-        if bench.options.workloads.is_empty() { vec![Workload::H2] } else { bench.workloads() };
     let columns = [
         "Workload",
         "Loader's CPU, of one core",
@@ -42,22 +41,25 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         "Samples, traps, arming, switches",
         "Trap with an inferred path, and empty",
     ];
-    print_heading(&format!("Footprint and yield in {} s", length.as_secs()), &columns);
+    print_heading(
+        &format!("Footprint and yield in {} s after start-up", length.as_secs()),
+        &columns,
+    );
     let mut neglected = Vec::new();
-    for workload in workloads {
+    for workload in bench.workloads_or(Workload::H2) {
         let mut jvm = Jvm::warm(bench, workload)?;
         // The compilers go on for about a minute, and the loader takes in all that they make.
         sleep(bench.time(0.75));
-        let pid = jvm.process.pid().to_string();
+        let pid = jvm.process().pid().to_string();
         let loader = Loader::start(bench, &["-p", &pid])?;
-        // Until then it is still naming methods that it sees for the first time.
-        sleep(length / 2);
-        let agent_before = jvm.process.thread_cpu_time("trace4j");
-        let busy = cores([&loader.process, &jvm.process], length / 2)?;
-        let agent = jvm.process.thread_cpu_time("trace4j").saturating_sub(agent_before);
+        sleep(START_UP);
+        let agent_before = jvm.process().thread_cpu_time("trace4j");
+        let busy = cores([&loader.process, jvm.process()], length)?;
+        let agent = jvm.process().thread_cpu_time("trace4j").saturating_sub(agent_before);
         let (peak_mb, ebpf_mb) =
             (loader.process.megabytes("VmHWM")?, loader.process.ebpf_megabytes());
-        let recording = loader.stop()?;
+        let whole = loader.stop()?;
+        let recording = Recording::after_start_up(bench)?;
         let [trap_ns, empty_ns] = trap_costs_ns(bench)?.map(|ns| ns as f64);
         let cost = recording.overhead().context("the recording has no account of its cost")?;
         let shares = [cost.samples_share, cost.traps_share, cost.arming_share, cost.switches_share];
@@ -69,9 +71,9 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
         loader.stop()?;
 
         let mut second = Jvm::start(bench, workload)?;
-        [&mut jvm, &mut second].into_iter().try_for_each(Jvm::work)?;
+        [&mut jvm, &mut second].into_iter().try_for_each(|it| it.work(bench))?;
         let (two_mb, loader) =
-            rss_on(bench, &["-p", &pid, "-p", &second.process.pid().to_string()])?;
+            rss_on(bench, &["-p", &pid, "-p", &second.process().pid().to_string()])?;
         loader.stop()?;
 
         let top = top_methods(&recording);
@@ -79,16 +81,16 @@ pub fn of_loader(bench: &Bench) -> Result<()> {
             top.iter().partition(|it| it.invocations >= ENOUGH_CALLS);
         neglected.extend(untimed.iter().map(|it| format!("`{}` ({})", it.method, it.invocations)));
         print_row(&[
-            &workload.class(),
+            &workload.title(),
             &format!("{:.2}%", busy[0] * 100.0),
             &format!("{:.2}%", idle[0] * 100.0),
-            &format!("{:.2}%", agent.div_duration_f64(length / 2) * 100.0),
+            &format!("{:.2}%", agent.div_duration_f64(length) * 100.0),
             &format!("{peak_mb:.1} MB"),
             &format!("{:+.1} MB", two_mb - one_mb),
             &format!("{ebpf_mb:.1} MB"),
             &format!("{:.0}", recording.calls_per_second() / busy[1]),
             &format!("{} of {}", timed.len(), top.len()),
-            &format!("{:.1}", recording.size_bytes as f64 / recording.invocations as f64),
+            &format!("{:.1}", whole.size_bytes as f64 / whole.invocations as f64),
             &shares.map(|share| format!("{:.2}%", share * 100.0)).join(", "),
             &format!(
                 "{:.1} µs, {:.1} µs: {:.2}×",
@@ -129,10 +131,10 @@ pub fn in_jvm(bench: &Bench) -> Result<()> {
     print_heading("Memory added to the JVM", &["Tracer", "RSS"]);
     for tracer in bench.tracers(&[Tracer::Control, Tracer::Trace4j, Tracer::Jfr, Tracer::Asprof]) {
         let jvm = Jvm::warm(bench, Workload::Gaps)?;
-        let before_mb = jvm.process.megabytes("VmRSS")?;
+        let before_mb = jvm.process().megabytes("VmRSS")?;
         let tracing = tracer.start(bench, &jvm)?;
         sleep(bench.time(0.04).max(Duration::from_secs(1)));
-        let added_mb = jvm.process.megabytes("VmRSS")? - before_mb;
+        let added_mb = jvm.process().megabytes("VmRSS")? - before_mb;
         tracing.stop()?;
         print_row(&[&tracer.title(), &format!("{added_mb:+.1} MB")]);
     }

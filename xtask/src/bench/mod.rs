@@ -8,10 +8,12 @@ mod jvm;
 mod period;
 mod recording;
 mod rounds;
+mod slow_calls;
 mod slowdown;
 mod startup;
 mod statistics;
 mod tracer;
+mod workload;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -23,8 +25,8 @@ use clap::ValueEnum;
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
-use self::jvm::Workload;
 use self::tracer::Tracer;
+use self::workload::Workload;
 use crate::jdk::{self, Jdk};
 use crate::{cargo, host};
 
@@ -32,6 +34,12 @@ use crate::{cargo, host};
 enum Section {
     /// Throughput and latency, traced against untraced
     Slowdown,
+    /// The same on programs that switch, start threads or load classes all the time
+    Stress,
+    /// The slowdown with each of its causes switched off
+    Causes,
+    /// How many slow calls each tracer catches
+    SlowCalls,
     /// trace4j's own account of its cost, against the gaps in a thread's clock
     Account,
     /// The loader's CPU and memory, the yield, and the size of the recording
@@ -50,7 +58,7 @@ enum Section {
 pub struct Options {
     /// What to measure [default: all]
     sections: Vec<Section>,
-    /// The workloads of `slowdown` and `footprint` [default: all, and h2]
+    /// The workloads [default: all; for `footprint` h2, and for `causes` tomcat]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
     /// What to compare with an untraced JVM [default: all]
@@ -59,14 +67,14 @@ pub struct Options {
     /// The time for each workload and tracer in `slowdown`; the other sections scale with it
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
-    /// The mean length of trace4j's traced and untraced periods [default: 40; Tomcat: 300]
+    /// The mean length of trace4j's traced and untraced periods [default: 40; servers: 300]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     period_ms: Option<u32>,
     /// More options for `trace4j record`
     #[arg(last = true)]
     record: Vec<String>,
-    /// The JDK to run on, 11 or later. JFR's method timing needs 25
-    #[arg(long, default_value_t = jdk::NEWEST, value_parser = clap::value_parser!(u32).range(11..))]
+    /// The JDK to run on, 17 or later. JFR's method timing needs 25
+    #[arg(long, default_value_t = jdk::NEWEST, value_parser = clap::value_parser!(u32).range(17..))]
     jdk: u32,
     /// A grammar for SableCC, such as its Java 1.5 one
     #[arg(long, value_name = "FILE")]
@@ -117,7 +125,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     for section in chosen(&options.sections) {
         let started = Instant::now();
         let result = match section {
-            Section::Slowdown => slowdown::of_workloads(&bench),
+            Section::Slowdown => slowdown::of_workloads(&bench, false),
+            Section::Stress => slowdown::of_workloads(&bench, true),
+            Section::Causes => slowdown::by_cause(&bench),
+            Section::SlowCalls => slow_calls::caught(&bench),
             Section::Account => slowdown::against_clock_gaps(&bench),
             Section::Footprint => footprint::of_loader(&bench),
             Section::Counts => counts::of_requests(&bench),
@@ -158,7 +169,9 @@ impl Bench<'_> {
             );
         }
         host::require_program("wrk", "wrk")?;
-        let flags = ["-proc:none", "-cp", &jdk::debian_class_path()];
+        cmd!(self.sh, "tests/install-libraries").quiet().run().context("install maven")?;
+        let fetched = jdk::maven_class_path(self.sh, &["spring", "kafka", "lucene"])?;
+        let flags = ["-proc:none", "-cp", &format!("{}:{fetched}", jdk::debian_class_path())];
         self.jdk.compile(self.sh, "xtask/bench", &self.path("classes"), &flags).context(
             "the workloads need `sudo apt-get install libh2-java rhino sablecc \
              libtomcat10-embed-java libjakarta-annotation-api-java`",
@@ -193,6 +206,10 @@ impl Bench<'_> {
         let mut workloads = chosen(&self.options.workloads);
         workloads.retain(|it| *it != Workload::Sablecc || self.sablecc_grammar.is_some());
         workloads
+    }
+
+    fn workloads_or(&self, usual: Workload) -> Vec<Workload> {
+        if self.options.workloads.is_empty() { vec![usual] } else { self.workloads() }
     }
 
     /// Those of `candidates` that were asked for and can run here.

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-/// As in `Tomcat.java`.
+/// As in `Latencies.java`.
 const BUCKETS_PER_DOUBLING: f64 = 8.0;
 
 #[derive(Clone, Debug, Default)]
@@ -11,7 +11,7 @@ pub struct Period {
     /// Or requests.
     pub steps: u64,
     pub counters: Vec<u64>,
-    /// A histogram, for Tomcat.
+    /// A histogram, for a server.
     pub round_trips_us: Vec<u64>,
 }
 
@@ -29,8 +29,8 @@ impl Period {
         self.counters[counter] as f64 / self.length_ns as f64
     }
 
-    pub fn p99_us(&self) -> Option<f64> {
-        let mut below = self.steps as f64 * 0.99;
+    pub fn quantile_us(&self, share: f64) -> Option<f64> {
+        let mut below = self.steps as f64 * share;
         self.round_trips_us.iter().zip(0..).find_map(|(count, bucket)| {
             let part = below / *count as f64;
             below -= *count as f64;
@@ -64,7 +64,8 @@ mod tests {
             pooled += Period::of_requests(1_000_000, histogram);
         }
         assert_eq!(pooled.step_ns(), 200.0);
-        assert!((pooled.p99_us().unwrap() / 9_900.0 - 1.0).abs() < 0.06, "{:?}", pooled.p99_us());
-        assert_eq!(Period { steps: 7, ..Period::default() }.p99_us(), None);
+        let p99_us = pooled.quantile_us(0.99).unwrap();
+        assert!((p99_us / 9_900.0 - 1.0).abs() < 0.06, "{p99_us}");
+        assert_eq!(Period { steps: 7, ..Period::default() }.quantile_us(0.99), None);
     }
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use super::Bench;
+use super::tracer::START_UP;
 use crate::process::Process;
 
 /// Part of `report --json`.
@@ -53,6 +54,11 @@ pub struct Overhead {
 
 #[derive(Deserialize)]
 pub struct WholeOverhead {
+    pub after_start_up: Option<Shares>,
+}
+
+#[derive(Deserialize)]
+pub struct Shares {
     pub share: f64,
     pub probes_share: f64,
     pub loader_share: f64,
@@ -76,15 +82,24 @@ impl Recording {
     }
 
     pub fn read(bench: &Bench) -> Result<Self> {
-        let (trace4j, path) = (&bench.trace4j, Self::path(bench));
-        let report = cmd!(bench.sh, "{trace4j} report {path} --json --paths 0").read()?;
-        let report = serde_json::from_str(&report).context("cannot read the report")?;
+        let (report, path) = (Self::report(bench, &[])?, Self::path(bench));
         Ok(Self {
             size_bytes: path.metadata()?.len(),
             // Windows are written as they close, so the earliest call is among the first.
             first_call_ns: calls(bench, 200)?.iter().map(|call| call.end_ns).min(),
             ..report
         })
+    }
+
+    pub fn after_start_up(bench: &Bench) -> Result<Self> {
+        Self::report(bench, &["--from", &format!("{}s", START_UP.as_secs())])
+    }
+
+    fn report(bench: &Bench, filters: &[&str]) -> Result<Self> {
+        let (trace4j, path) = (&bench.trace4j, Self::path(bench));
+        let report =
+            cmd!(bench.sh, "{trace4j} report {path} --json --paths 0 {filters...}").read()?;
+        serde_json::from_str(&report).context("cannot read the report")
     }
 
     pub fn overhead(&self) -> Option<&Overhead> {

@@ -12,7 +12,8 @@ use super::Bench;
 use super::jvm::Jvm;
 use super::period::Period;
 use super::recording::Recording;
-use super::tracer::{Tracer, Tracing};
+use super::statistics::Estimate;
+use super::tracer::{START_UP, Tracer, Tracing};
 
 /// With two, an interval is three times as wide.
 const MIN_ROUNDS: usize = 3;
@@ -20,18 +21,28 @@ const MIN_ROUNDS: usize = 3;
 /// Long enough for one round to say nothing about the next, and to have a p99.
 const PAIRS_PER_ROUND: usize = 16;
 
-/// The first seconds after attaching are measured apart.
-const LOADER_SETTLING: Duration = Duration::from_secs(8);
-
 /// For what pausing and resuming themselves stir up.
 const SWITCH_SETTLING: Duration = Duration::from_millis(3);
 
 const PEER_PERIOD: Duration = Duration::from_secs(1);
 
+/// A peer gets rounds until its slowdown is known this well, or until it has had so many times the
+/// time of trace4j.
+const PEER_MARGIN: f64 = 0.03;
+const PEER_MOST_TIMES: u32 = 3;
+
+/// With fewer, a narrow interval is often luck.
+const PEER_MIN_ROUNDS: usize = 8;
+
 #[derive(Default)]
 pub struct Round {
     pub untraced: Period,
     pub traced: Period,
+}
+
+/// The logarithm of the time for the same work, traced over untraced.
+pub fn slowdown(rounds: &[Round]) -> Estimate {
+    Estimate::of(rounds.iter().map(|it| (it.traced.step_ns() / it.untraced.step_ns()).ln()))
 }
 
 pub struct Comparison {
@@ -43,22 +54,28 @@ pub struct Comparison {
 
 pub fn compare(bench: &Bench, jvm: &mut Jvm, tracer: Tracer, time: Duration) -> Result<Comparison> {
     let (rounds, recording) = if tracer.is_peer() {
-        (repeat(time, || restarting(bench, jvm, tracer))?, None)
+        let is_known =
+            |it: &[Round]| it.len() >= PEER_MIN_ROUNDS && slowdown(it).margin <= PEER_MARGIN;
+        (repeat(PEER_MOST_TIMES * time, is_known, || restarting(bench, jvm, tracer))?, None)
     } else {
         let mut tracing = tracer.start(bench, jvm)?;
         if tracer != Tracer::Control {
-            sleep(LOADER_SETTLING);
+            sleep(START_UP);
         }
-        (repeat(time, || pausing(bench, jvm, &mut tracing))?, tracing.stop()?)
+        (repeat(time, |_| false, || pausing(bench, jvm, &mut tracing))?, tracing.stop()?)
     };
     let has_steps = |round: &Round| round.traced.steps != 0 && round.untraced.steps != 0;
     ensure!(rounds.iter().all(has_steps), "the workload stood still");
     Ok(Comparison { tracer, rounds, recording })
 }
 
-fn repeat(time: Duration, mut round: impl FnMut() -> Result<Round>) -> Result<Vec<Round>> {
+fn repeat(
+    time: Duration,
+    is_enough: impl Fn(&[Round]) -> bool,
+    mut round: impl FnMut() -> Result<Round>,
+) -> Result<Vec<Round>> {
     let (mut rounds, started) = (Vec::new(), Instant::now());
-    while rounds.len() < MIN_ROUNDS || started.elapsed() < time {
+    while rounds.len() < MIN_ROUNDS || started.elapsed() < time && !is_enough(&rounds) {
         rounds.push(round()?);
     }
     Ok(rounds)

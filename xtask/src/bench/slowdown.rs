@@ -5,25 +5,52 @@ use std::thread::sleep;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::jvm::{Jvm, Workload};
+use super::jvm::Jvm;
 use super::recording::Recording;
-use super::rounds::{Comparison, Round, compare};
+use super::rounds::{Comparison, Round, compare, slowdown};
 use super::statistics::Estimate;
 use super::tracer::Tracer;
+use super::workload::Workload;
 use super::{Bench, print_heading, print_row};
 
-const PEERS_SHARE_OF_TIME: f64 = 0.25;
+/// From everything down to the loader and the agent alone, and then without the dearest part.
+const CAUSES: [Tracer; 5] = [
+    Tracer::Trace4j,
+    Tracer::Without("windows"),
+    Tracer::Without("windows,samples"),
+    Tracer::Without("windows,samples,slow-calls"),
+    Tracer::Without("slow-calls"),
+];
+
+const COLUMNS: [&str; 7] = [
+    "Workload",
+    "Tracer",
+    "Slowdown",
+    "p50",
+    "p99",
+    "Own account: probes + loader + tracepoints + agent",
+    "Rounds",
+];
 
 impl Comparison {
-    fn estimate(&self, figure: impl Fn(&Round) -> Option<f64>) -> Option<Estimate> {
-        self.rounds.iter().map(figure).collect::<Option<Vec<_>>>().map(Estimate::of)
+    fn latency(&self, share: f64) -> String {
+        let ratio =
+            |it: &Round| Some(it.traced.quantile_us(share)? / it.untraced.quantile_us(share)?);
+        let logs: Option<Vec<_>> = self.rounds.iter().map(|it| ratio(it).map(f64::ln)).collect();
+        logs.map_or_else(String::new, |logs| Estimate::of(logs).as_change())
     }
 
-    /// The logarithm of the time for the same work, traced over untraced.
-    fn slowdown(&self) -> Estimate {
-        Estimate::of(
-            self.rounds.iter().map(|it| (it.traced.step_ns() / it.untraced.step_ns()).ln()),
-        )
+    fn print(&self, workload: Workload) {
+        let slowdown = (!workload.is_paced()).then(|| slowdown(&self.rounds).as_change());
+        print_row(&[
+            &workload.title(),
+            &self.tracer.title(),
+            &slowdown.unwrap_or_default(),
+            &self.latency(0.5),
+            &self.latency(0.99),
+            &self.whole_account(),
+            &self.rounds.len(),
+        ]);
     }
 
     fn of_recording(&self, figure: impl Fn(&Recording) -> Option<String>) -> String {
@@ -32,7 +59,7 @@ impl Comparison {
 
     fn whole_account(&self) -> String {
         self.of_recording(|it| {
-            let whole = it.whole_overhead.as_ref()?;
+            let whole = it.whole_overhead.as_ref()?.after_start_up.as_ref()?;
             let parts = [
                 whole.probes_share,
                 whole.loader_share,
@@ -52,6 +79,7 @@ impl Comparison {
 fn compare_on(bench: &Bench, workload: Workload) -> Result<Vec<Comparison>> {
     let mut jvm = Jvm::warm(bench, workload)?;
     let mut tracers = bench.tracers(Tracer::value_variants());
+    tracers.retain(|tracer| !tracer.is_peer() || !workload.is_stress() && !workload.is_paced());
     // Rewritten bytecode leaves the JIT in another state, so the peers come last.
     tracers.sort_by_key(|tracer| tracer.is_peer());
     let compare = |tracer: Tracer| {
@@ -60,35 +88,19 @@ fn compare_on(bench: &Bench, workload: Workload) -> Result<Vec<Comparison>> {
             Tracer::Jfr.start(bench, &jvm)?.stop()?;
             sleep(Tracer::JfrTiming.settling().1);
         }
-        let share = if tracer.is_peer() { PEERS_SHARE_OF_TIME } else { 1.0 };
-        compare(bench, &mut jvm, tracer, bench.time(share))
+        compare(bench, &mut jvm, tracer, bench.time(1.0)).inspect(|it| it.print(workload))
     };
     tracers.into_iter().map(compare).collect()
 }
 
-pub fn of_workloads(bench: &Bench) -> Result<()> {
-    let account = "Own account: probes + loader + tracepoints + agent";
-    let columns = ["Workload", "Tracer", "Slowdown", "p99", account, "Calls timed", "Rounds"];
-    print_heading("Slowdown", &columns);
+pub fn of_workloads(bench: &Bench, are_stress: bool) -> Result<()> {
+    print_heading(if are_stress { "Under stress" } else { "Slowdown" }, &COLUMNS);
     let (mut slowdowns, mut failures) = (Vec::new(), Vec::new());
-    for workload in bench.workloads() {
-        let comparisons = compare_on(bench, workload).unwrap_or_else(|error| {
-            failures.push(format!("{}: {error:#}", workload.class()));
-            Vec::new()
-        });
-        for comparison in comparisons {
-            let p99 =
-                comparison.estimate(|it| Some((it.traced.p99_us()? / it.untraced.p99_us()?).ln()));
-            print_row(&[
-                &workload.class(),
-                &comparison.tracer.title(),
-                &comparison.slowdown().as_change(),
-                &p99.map_or_else(String::new, Estimate::as_change),
-                &comparison.whole_account(),
-                &comparison.of_recording(|it| Some(it.invocations.to_string())),
-                &comparison.rounds.len(),
-            ]);
-            slowdowns.push((comparison.tracer, comparison.slowdown()));
+    for workload in bench.workloads().into_iter().filter(|it| it.is_stress() == are_stress) {
+        match compare_on(bench, workload) {
+            Ok(_) if workload.is_paced() || are_stress => {}
+            Ok(all) => slowdowns.extend(all.iter().map(|it| (it.tracer, slowdown(&it.rounds)))),
+            Err(error) => failures.push(format!("{}: {error:#}", workload.title())),
         }
     }
     for tracer in Tracer::value_variants() {
@@ -99,6 +111,17 @@ pub fn of_workloads(bench: &Bench) -> Result<()> {
         }
     }
     ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+pub fn by_cause(bench: &Bench) -> Result<()> {
+    print_heading("Slowdown by cause", &COLUMNS);
+    for workload in bench.workloads_or(Workload::Tomcat) {
+        let mut jvm = Jvm::warm(bench, workload)?;
+        for tracer in CAUSES {
+            compare(bench, &mut jvm, tracer, bench.time(1.0))?.print(workload);
+        }
+    }
     Ok(())
 }
 

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::jvm::{Jvm, Workload};
+use super::jvm::Jvm;
 use super::statistics::Estimate;
 use super::tracer::{Loader, Tracer};
+use super::workload::Workload;
 use super::{Bench, print_heading, print_row};
 use crate::process::monotonic_ns;
 
@@ -57,7 +58,7 @@ fn launch(bench: &Bench, tracer: Tracer) -> Result<Command> {
         )),
         _ => None,
     };
-    let java = Workload::Rhino.command(bench, flag.as_slice());
+    let java = Workload::Rhino.command(bench, flag.as_slice())?;
     if tracer != Tracer::Trace4j {
         return Ok(java);
     }
@@ -75,10 +76,10 @@ pub fn of_attach(bench: &Bench) -> Result<()> {
     );
     for attach in 1..=ATTACHES {
         let started_ns = monotonic_ns();
-        let loader = Loader::start(bench, &["-p", &jvm.process.pid().to_string()])?;
+        let loader = Loader::start(bench, &["-p", &jvm.process().pid().to_string()])?;
         sleep(Duration::from_secs(2));
         let loader_ms = loader.process.cpu_time()?.as_millis();
-        let agent_ms = jvm.process.thread_cpu_time("trace4j").as_millis();
+        let agent_ms = jvm.process().thread_cpu_time("trace4j").as_millis();
         let first_call_ns = loader.stop()?.first_call_ns.context("no call was timed in 2 s")?;
         let first_call_ms = u128::from(first_call_ns - started_ns) / 1_000_000;
         let [time, loader, agent] =

@@ -16,6 +16,9 @@ use super::jvm::Jvm;
 use super::recording::Recording;
 use crate::process::Process;
 
+/// trace4j's budget covers everything from 10 s after it has found a JVM, at its next flush.
+pub const START_UP: Duration = Duration::from_secs(12);
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Tracer {
     /// Untraced too: it shows the noise
@@ -29,11 +32,15 @@ pub enum Tracer {
     Asprof,
     /// async-profiler's --trace on the hot method
     AsprofTrace,
+    /// trace4j with some causes of overhead switched off
+    #[value(skip)]
+    Without(&'static str),
 }
 
 impl Tracer {
-    pub fn title(self) -> &'static str {
-        match self {
+    pub fn title(self) -> String {
+        let title = match self {
+            Self::Without(causes) => return format!("trace4j without {causes}"),
             Self::Control => "untraced (control)",
             Self::Trace4j => "trace4j",
             Self::Named => "trace4j, one method",
@@ -41,7 +48,8 @@ impl Tracer {
             Self::JfrTiming => "JFR, timing one method",
             Self::Asprof => "async-profiler, CPU samples",
             Self::AsprofTrace => "async-profiler, tracing one method",
-        }
+        };
+        title.into()
     }
 
     pub fn is_available(self, bench: &Bench) -> bool {
@@ -53,7 +61,7 @@ impl Tracer {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Control | Self::Trace4j | Self::Named)
+        matches!(self, Self::Jfr | Self::JfrTiming | Self::Asprof | Self::AsprofTrace)
     }
 
     /// For a peer, the time from its start until it is in its stride, and from its stop until the JVM is.
@@ -68,34 +76,23 @@ impl Tracer {
 
     /// `record` on the JVM, with the hot method named if this tracer names it.
     pub fn record<'a>(self, bench: &'a Bench, jvm: &Jvm, options: &[&str]) -> Result<Loader<'a>> {
-        let (pid, method) = (jvm.process.pid().to_string(), jvm.workload.hot_method());
+        let (pid, method) = (jvm.process().pid().to_string(), jvm.workload.hot_method());
         let named: &[_] = if self == Self::Named { &["--method", method] } else { &[] };
-        Loader::start(bench, &[&["-p", &pid], named, options].concat())
+        let mut record = Loader::command(bench)?;
+        record.args(["-p", &pid]).args(named).args(options);
+        if let Self::Without(causes) = self {
+            record.env("TRACE4J_WITHOUT", causes);
+        }
+        Loader::spawn(bench, record)
     }
 
     pub fn start<'a>(self, bench: &'a Bench, jvm: &Jvm) -> Result<Tracing<'a>> {
-        let (pid, method) = (jvm.process.pid().to_string(), jvm.workload.hot_method());
-        let output = bench.path("peer.jfr").display().to_string();
-        let peer = |program: PathBuf, start: &[&str], stop: &[&str]| {
-            let (sh, stop) = (bench.sh, stop.iter().map(|word| word.to_string()).collect());
-            let answer = cmd!(sh, "{program} {start...}").ignore_stderr().read()?;
-            // jcmd succeeds whatever the JVM answers.
-            let has_started = !program.ends_with("jcmd") || answer.contains("Started recording");
-            ensure!(has_started, "JFR did not start: {answer}");
-            Ok(Tracing::Peer { bench, program, stop })
-        };
-        let jfr = |setting: &[&str]| {
-            let start = [&[&pid, "JFR.start", "name=bench"], setting].concat();
-            peer(bench.jdk.tool("jcmd"), &start, &[&pid, "JFR.stop", "name=bench"])
-        };
-        let asprof = |what: &[&str]| {
-            let folder = bench.async_profiler.as_ref().context("no --async-profiler")?;
-            let start = [&["start", "-f", &output], what, &[&pid]].concat();
-            peer(folder.join("bin/asprof"), &start, &["stop", &pid])
-        };
+        let method = jvm.workload.hot_method();
+        let jfr = |settings: &[&str]| Tracing::jfr(bench, jvm, settings);
+        let asprof = |what: &[&str]| Tracing::async_profiler(bench, jvm, what);
         match self {
             Self::Control => Ok(Tracing::Nothing),
-            Self::Trace4j | Self::Named => {
+            Self::Trace4j | Self::Named | Self::Without(_) => {
                 self.record(bench, jvm, &["--pausable"]).map(Tracing::Trace4j)
             }
             Self::Jfr => jfr(&[]),
@@ -115,7 +112,30 @@ pub enum Tracing<'a> {
     Peer { bench: &'a Bench<'a>, program: PathBuf, stop: Vec<String> },
 }
 
-impl Tracing<'_> {
+impl<'a> Tracing<'a> {
+    /// Where a peer's events are once it has stopped.
+    pub fn peer_file(bench: &Bench) -> String {
+        bench.path("peer.jfr").display().to_string()
+    }
+
+    pub fn jfr(bench: &'a Bench, jvm: &Jvm, settings: &[&str]) -> Result<Self> {
+        let (program, pid) = (bench.jdk.tool("jcmd"), jvm.process().pid().to_string());
+        let start = cmd!(bench.sh, "{program} {pid} JFR.start name=bench {settings...}");
+        let answer = start.ignore_stderr().read()?;
+        // jcmd succeeds whatever the JVM answers.
+        ensure!(answer.contains("Started recording"), "JFR did not start: {answer}");
+        let stop = vec![pid, "JFR.stop".into(), "name=bench".into()];
+        Ok(Self::Peer { bench, program, stop })
+    }
+
+    pub fn async_profiler(bench: &'a Bench, jvm: &Jvm, what: &[&str]) -> Result<Self> {
+        let folder = bench.async_profiler.as_ref().context("no --async-profiler")?;
+        let (program, pid) = (folder.join("bin/asprof"), jvm.process().pid().to_string());
+        let file = Self::peer_file(bench);
+        cmd!(bench.sh, "{program} start -f {file} {what...} {pid}").ignore_stderr().read()?;
+        Ok(Self::Peer { bench, program, stop: vec!["stop".into(), pid] })
+    }
+
     /// Returns when trace4j has done it.
     pub fn pause_or_resume(&mut self) -> Result<()> {
         let Self::Trace4j(Loader { bench, process }) = self else { return Ok(()) };
@@ -158,10 +178,15 @@ impl<'a> Loader<'a> {
         Ok(record)
     }
 
-    /// Returns when it has opened its first perf event.
     pub fn start(bench: &'a Bench, arguments: &[&str]) -> Result<Self> {
-        let mut process =
-            Process::start(Self::command(bench)?.args(arguments).stdout(Stdio::piped()))?;
+        let mut record = Self::command(bench)?;
+        record.args(arguments);
+        Self::spawn(bench, record)
+    }
+
+    /// Returns when it has opened its first perf event.
+    fn spawn(bench: &'a Bench, mut record: Command) -> Result<Self> {
+        let mut process = Process::start(record.stdout(Stdio::piped()))?;
         let started = Instant::now();
         while !process.has_perf_event() {
             let is_starting = process.0.try_wait()?.is_none() && started.elapsed() < Self::PATIENCE;
