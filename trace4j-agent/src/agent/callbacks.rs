@@ -9,7 +9,7 @@ use super::connection::is_agent_thread;
 use super::java::Jni;
 use super::jvmti::{self, Callbacks, Jvmti, event};
 use super::virtual_threads::events;
-use super::{now_ns, thread_id, threads, with_connection};
+use super::{lock, now_ns, thread_id, threads, with_connection};
 use crate::message::{Message, PackedScopes, ScopePacker};
 
 pub const TABLE: Callbacks = {
@@ -126,7 +126,11 @@ unsafe extern "C" fn dynamic_code_generated(
 
 extern "C" fn thread_start(jvmti: Jvmti, jni: Jni, thread: jobject) {
     with_connection(jvmti, |connection| {
-        threads::announce(connection, (jvmti, jni), thread, Some(thread_id()));
+        if lock(&connection.thread_starts).may_announce(now_ns()) {
+            threads::announce(connection, (jvmti, jni), thread, Some(thread_id()));
+        } else {
+            threads::forget(connection, jni, thread);
+        }
     });
 }
 

@@ -10,8 +10,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::lock;
+use super::thread_starts::ThreadStarts;
 use super::threads::KnownThreads;
+use super::{lock, now_ns};
 use crate::message::{MAX_FRAME_BYTES, Message};
 use crate::virtual_threads::Report;
 
@@ -57,6 +58,7 @@ pub struct Connection {
     /// for a system call.
     outgoing: Mutex<Vec<u8>>,
     pub threads: Mutex<KnownThreads>,
+    pub thread_starts: Mutex<ThreadStarts>,
     /// 0 outside a pause.
     pub gc_start_ns: AtomicU64,
     /// The JVM has been seen to run virtual threads.
@@ -93,6 +95,7 @@ impl Connection {
             queue: Mutex::default(),
             outgoing: Mutex::default(),
             threads: Mutex::default(),
+            thread_starts: Mutex::new(ThreadStarts::new(now_ns())),
             gc_start_ns: AtomicU64::new(0),
             has_carriers: AtomicBool::new(false),
             is_asked: AtomicBool::new(false),

@@ -8,6 +8,7 @@ mod connection;
 mod java;
 mod jvmti;
 mod old_libc;
+mod thread_starts;
 mod threads;
 mod virtual_threads;
 

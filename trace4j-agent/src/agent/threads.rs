@@ -75,6 +75,15 @@ pub fn announce(
     Some(())
 }
 
+/// For a thread whose start is not announced, so that it does not pass for an earlier one that had
+/// the same `JavaThread`.
+pub fn forget(connection: &Connection, jni: Jni, thread: jobject) -> Option<()> {
+    let java_thread = java_thread_of(jni, thread)?;
+    let mut known = lock(&connection.threads);
+    known.this_round.remove(&java_thread);
+    known.last_round.remove(&java_thread).map(drop)
+}
+
 pub struct NamePoll {
     jvmti: Jvmti,
     jni: Jni,
