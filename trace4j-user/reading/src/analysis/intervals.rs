@@ -12,6 +12,9 @@ use crate::recording::{Call, Estimate, INTERPRETER_SLOWDOWN, MethodId, Tier, stu
 /// How far the calibrated cost of a trap may be from the real one, as a share of it.
 const CALIBRATION_ERROR: f64 = 0.15;
 
+/// A throttled cgroup still runs for some of each period.
+const MOST_STOPPED_SHARE: f64 = 0.99;
+
 /// The range that holds the true figure 95 times in 100. In JSON it is `[low, high]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Interval {
@@ -190,7 +193,8 @@ impl Evidence {
         metric: Metric,
         values: &Distribution,
     ) -> Intervals {
-        self.with_estimate(estimate_in(view, method), is_whole(view), metric, values)
+        let all = self.with_throttling(view, estimate_in(view, method), metric, values);
+        self.with_estimate(all, is_whole(view), metric, values)
     }
 
     /// For some of them, such as those on one call path.
@@ -201,7 +205,25 @@ impl Evidence {
         metric: Metric,
         values: &Distribution,
     ) -> Intervals {
-        self.with_estimate(estimate_in(view, method), false, metric, values)
+        let all = self.with_throttling(view, estimate_in(view, method), metric, values);
+        self.with_estimate(all, false, metric, values)
+    }
+
+    /// A CPU quota stops few calls, each for long, so the windows may have met none of them.
+    fn with_throttling(
+        &self,
+        view: &View,
+        mut all: Estimate,
+        metric: Metric,
+        values: &Distribution,
+    ) -> Estimate {
+        let Groups { count, weight, .. } = self.weights.by_call;
+        if metric == Metric::Wall && !values.is_empty() && !view.trace.throttled.is_empty() {
+            let (stopped, untimed) = (stopped_share(view), 1.0 - ratio(count as f64, weight));
+            let stopped_ns = values.summary().mean * stopped / (1.0 - stopped);
+            all.hidden_off_cpu_ns += all.calls * untimed.max(0.0) * stopped_ns;
+        }
+        all
     }
 
     pub fn with_estimate(
@@ -314,4 +336,14 @@ pub(super) fn is_whole(view: &View) -> bool {
 
 pub(super) fn estimate_in(view: &View, method: MethodId) -> Estimate {
     view.jvms().map(|(jvm, _)| view.trace.estimate(jvm, method)).sum()
+}
+
+/// The most of its time for which a CPU quota can have stopped any JVM in view.
+fn stopped_share(view: &View) -> f64 {
+    let of_jvm = |(jvm, _)| {
+        let all = view.throttled(jvm);
+        let of_periods = ratio(all.throttled_periods as f64, all.periods as f64);
+        of_periods.min(ratio(all.throttled_ns as f64, view.duration_ns() as f64))
+    };
+    view.jvms().map(of_jvm).fold(0.0, f64::max).min(MOST_STOPPED_SHARE)
 }

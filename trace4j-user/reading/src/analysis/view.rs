@@ -137,6 +137,14 @@ impl View {
         self.to_ns.min(self.trace.end_ns).max(self.start_ns())
     }
 
+    /// What a JVM's CPU quota took in the time in view.
+    pub(crate) fn throttled(&self, jvm: JvmId) -> Throttled {
+        let in_view = self.start_ns()..=self.end_ns();
+        let own =
+            self.trace.throttled.iter().filter(|it| it.jvm == jvm && in_view.contains(&it.end_ns));
+        own.copied().reduce(|sum, next| sum.followed_by(&next)).unwrap_or_default()
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.end_ns() - self.start_ns()
     }

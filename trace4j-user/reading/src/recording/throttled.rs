@@ -15,3 +15,14 @@ pub struct Throttled {
     /// Summed over the CPUs.
     pub throttled_ns: u64,
 }
+
+impl Throttled {
+    pub(crate) fn followed_by(&self, next: &Self) -> Self {
+        Self {
+            periods: self.periods.saturating_add(next.periods),
+            throttled_periods: self.throttled_periods.saturating_add(next.throttled_periods),
+            throttled_ns: self.throttled_ns.saturating_add(next.throttled_ns),
+            ..*next
+        }
+    }
+}

@@ -84,17 +84,11 @@ impl Finder<'_> {
     fn throttled(&mut self) -> bool {
         let (view, mut is_any) = (self.facts.view, false);
         for (id, _) in view.jvms() {
-            let sum = |figure: fn(&Throttled) -> u64| {
-                let own = view.trace.throttled.iter().filter(|it| {
-                    it.jvm == id && (view.start_ns()..=view.end_ns()).contains(&it.end_ns)
-                });
-                own.map(figure).fold(0, u64::saturating_add)
-            };
-            let (periods, throttled) = (sum(|it| it.periods), sum(|it| it.throttled_periods));
+            let Throttled { periods, throttled_periods: throttled, throttled_ns, .. } =
+                view.throttled(id);
             let share = ratio(throttled as f64, periods as f64);
             if share >= MIN_THROTTLED_SHARE {
-                let (pid, throttled_ns) =
-                    (view.trace.jvm(id).pid, sum(|it| it.throttled_ns) as f64);
+                let (pid, throttled_ns) = (view.trace.jvm(id).pid, throttled_ns as f64);
                 let headline = format!(
                     "JVM {pid} is throttled by its cgroup's CPU quota in {} of the periods",
                     percent(share)
