@@ -1,4 +1,5 @@
-//! The reported cost of the loader, the tracepoints and the agent, against the kernel's counts.
+//! The cost of the loader, the tracepoints and the agent: as it is reported, against the kernel's
+//! counts, and as it is charged to the budget.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
@@ -9,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use aya::sys::{Stats, enable_stats};
 use libtest_mimic::Trial;
 use procfs::process::Process;
+use serde_json::Value;
 
-use crate::support::{Jdk, Jdks, Recorder, Suite, require_kernel};
+use crate::support::{Jdk, Jdks, Recorder, Suite, require_kernel, show_figures};
 
 /// `BPF_PROG_TYPE_TRACING`.
 const TRACEPOINT_PROGRAM: &str = "prog_type:\t26\n";
@@ -24,7 +26,33 @@ const ALLOWED_RATIO: RangeInclusive<f64> = 0.5..=1.5;
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("whole_cost");
     suite.per_jdk(Jdks::Main, "threads_that_wake_each_other", parts_match_the_kernels_counts);
+    suite.per_jdk(Jdks::Newest, "windows_give_way_after_start_up", windows_give_way);
     suite.into_trials()
+}
+
+/// The context switches of this program alone take the budget.
+fn windows_give_way(jdk: &Jdk) -> Result<()> {
+    let java = jdk.program("PingPong")?.out_of_line("Driver::spin");
+    let recorder = Recorder::attached(java).options(["--method", "Driver.spin"]);
+    let recording = recorder.with_exact_budget().seconds(15.0).record()?;
+    let report = |from: &str, to: &str| -> Result<Value> {
+        let text = recording.read_with("report", &["--json", "--from", from, "--to", to])?;
+        Ok(serde_json::from_str(&text)?)
+    };
+    let windows_share = |report: &Value| {
+        let part = |name| report["quality"]["overhead"][name].as_f64().context(name);
+        anyhow::Ok(part("share")? - part("samples_share")?)
+    };
+    let (early, late) = (report("2s", "9s")?, report("12s", "15s")?);
+    let (early_share, late_share) = (windows_share(&early)?, windows_share(&late)?);
+    show_figures(&format!("windows took {early_share:.4}, and then {late_share:.4}"));
+    ensure!(0.0 < late_share && late_share < 0.004, "{early_share}, and then {late_share}");
+    ensure!(early["whole_overhead"]["after_start_up"].is_null(), "start-up ended early");
+    let whole_share = late["whole_overhead"]["after_start_up"]["share"].as_f64();
+    ensure!(whole_share > Some(0.01), "the whole overhead is {whole_share:?}");
+    let notes = late["quality"]["notes"].to_string();
+    ensure!(notes.contains("leave little of the budget"), "{notes}");
+    Ok(())
 }
 
 fn parts_match_the_kernels_counts(jdk: &Jdk) -> Result<()> {

@@ -27,6 +27,7 @@ pub mod infer;
 pub mod layout;
 pub mod machine;
 pub mod meter;
+pub mod patrol;
 pub mod ration;
 pub mod records;
 pub mod tables;

@@ -22,13 +22,16 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// Returns whether this run is timed, and so needs [`Meter::end_run`].
     #[inline(always)]
-    pub fn begin_run(&mut self, now_ns: impl FnOnce() -> u64) {
-        if self.runs_to_skip == 0 {
+    pub fn begin_run(&mut self, now_ns: impl FnOnce() -> u64) -> bool {
+        let is_timed = self.runs_to_skip == 0;
+        if is_timed {
             self.runs_to_skip = RUNS_PER_TIMED_RUN;
             self.start_ns = now_ns();
         }
         self.runs_to_skip = self.runs_to_skip.wrapping_sub(1);
+        is_timed
     }
 
     /// For a run whose time is charged to the budget already.

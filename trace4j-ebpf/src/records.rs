@@ -26,6 +26,8 @@ shared_enum!(RecordKind {
     /// A [`Call`] with only its head, window and end: on a carrier, the exit of a call that began
     /// elsewhere. With no end, the JVM may have replaced the frames of such calls.
     STRAY = 11,
+    /// Just the head, of no JVM: the patrol has found an old piece of work.
+    OLD_PIECE = 12,
 });
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

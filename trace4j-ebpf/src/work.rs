@@ -6,12 +6,22 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::infer::{Check, mix};
+use crate::infer::Check;
 use crate::layout::{JvmLayout, Span};
 use crate::machine::{Machine, Registers, index_below};
 
 pub const IDLE_PLACES: usize = 4;
 pub const MAX_FINGERPRINT_WORDS: usize = 32;
+
+/// The powers of a large odd number.
+const FINGERPRINT_FACTORS: [u64; MAX_FINGERPRINT_WORDS] = {
+    let (mut powers, mut index) = ([0x9E37_79B9_7F4A_7C15_u64; _], 1);
+    while index < MAX_FINGERPRINT_WORDS {
+        powers[index] = powers[index - 1].wrapping_mul(powers[0]);
+        index += 1;
+    }
+    powers
+};
 
 /// One for the call that is followed, and one to try whether the loop is a call too.
 pub const RETURN_WATCHES: usize = 2;
@@ -134,6 +144,8 @@ pub struct Orders {
 #[repr(C)]
 pub struct Work {
     pub brief: Brief,
+    /// The start of the last piece that the patrol has announced.
+    pub announced_ns: u64,
     pub orders: Orders,
     pub watches: [ReturnWatch; RETURN_WATCHES],
     /// When it was last known to be in this piece, and when it last left an idle place or began.
@@ -304,7 +316,9 @@ impl Work {
         let count = index_below::<MAX_FINGERPRINT_WORDS>(frame.word_count as u32);
         *words = [0; MAX_FINGERPRINT_WORDS];
         machine.read(frame.words_at, &mut bytemuck::bytes_of_mut(words)[..8 * count]);
-        words.iter().fold(0, |hash, word| mix(hash, *word)) | 1
+        // No product waits for another, as it would in a chain of hashes.
+        let products = words.iter().zip(FINGERPRINT_FACTORS).map(|(it, by)| it.wrapping_mul(by));
+        products.fold(0, u64::wrapping_add) << 1 | 1
     }
 
     #[inline(always)]

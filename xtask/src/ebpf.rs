@@ -94,6 +94,8 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
         r#"--cfg=bpf_target_arch="x86_64""#,
         "-Cdebuginfo=2",
         "-Clink-arg=--btf",
+        // Otherwise clearing any value is a call of a loop that writes single bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
         WITHOUT_A_FAULTY_PASS,
     ];
     Ok(cmd!(sh, "cargo {subcommand} --package trace4j-ebpf --bin {PROGRAMS} --features programs")

@@ -6,6 +6,7 @@ mod kernel;
 mod log;
 mod maps;
 mod paths;
+mod patrol;
 mod pieces;
 mod sample;
 mod switch;
@@ -58,9 +59,12 @@ pub fn on_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn metered(program: impl FnOnce()) -> i32 {
-    maps::with_meter(|meter| meter.begin_run(kernel::now_ns));
+    let mut is_timed = false;
+    maps::with_meter(|meter| is_timed = meter.begin_run(kernel::now_ns));
     program();
-    maps::with_meter(|meter| meter.end_run(kernel::now_ns));
+    if is_timed {
+        maps::with_meter(|meter| meter.end_run(kernel::now_ns));
+    }
     0
 }
 

@@ -11,6 +11,7 @@ use trace4j_ebpf::classify::Step;
 use trace4j_ebpf::infer::{KNOWN_PATHS, KnownPath, StackReader};
 use trace4j_ebpf::machine::index_below;
 use trace4j_ebpf::meter::Meter;
+use trace4j_ebpf::patrol::Patrol;
 use trace4j_ebpf::records::{
     Call, Frame, Head, MAX_FRAMES, Milestone, Pause, RecordKind, Stack, StackHead, ThreadName, Wait,
 };
@@ -75,6 +76,9 @@ static WINDOWS: Array<Window> = Array::with_max_entries(MAX_WINDOWS, BPF_F_MMAPA
 static WORKS: Array<Work> = Array::with_max_entries(MAX_WORKS, BPF_F_MMAPABLE);
 
 #[map]
+static PATROL: Array<Patrol> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
 static KNOWN: PerCpuArray<KnownPath> = PerCpuArray::with_max_entries(KNOWN_PATHS, 0);
 
 /// The loader sizes it for all CPUs, since a value is too large for a per-CPU map.
@@ -130,7 +134,8 @@ pub enum Owner {
 #[inline(always)]
 fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: array values live as long as the program, and all hold plain integers. A thread's
-    // entries change only on the CPU that runs it, or in fields that just the loader writes.
+    // entries change only on the CPU that runs it, or in fields that just the loader or the
+    // patrol writes.
     value.map(|value| unsafe { &mut *value })
 }
 
@@ -171,7 +176,17 @@ pub fn window(thread: &ThreadEntry) -> Option<&'static mut Window> {
 
 #[inline(always)]
 pub fn work(thread: &ThreadEntry) -> Option<&'static mut Work> {
-    borrow(WORKS.get_ptr_mut(thread.work.checked_sub(1)?))
+    work_at(thread.work.checked_sub(1)?)
+}
+
+#[inline(always)]
+pub fn work_at(index: u32) -> Option<&'static mut Work> {
+    borrow(WORKS.get_ptr_mut(index))
+}
+
+#[inline(always)]
+pub fn patrol() -> Option<&'static mut Patrol> {
+    borrow(PATROL.get_ptr_mut(0))
 }
 
 #[inline(always)]

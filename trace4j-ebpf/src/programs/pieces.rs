@@ -72,17 +72,20 @@ pub fn sample(jvm: &JvmEntry, scratch: &mut Scratch) {
     observe(jvm, thread, work, scratch);
 }
 
-/// Returns whether the stack is wanted, for [`note_path`].
-#[inline(never)]
+/// Returns whether the stack is wanted, for [`note_path`]. The common case, a worker that goes
+/// idle, calls no function: returns are slow where they are not predicted.
+#[inline(always)]
 pub fn leave_cpu(thread: &ThreadEntry, task: Task, is_preempted: bool, now_ns: u64) -> bool {
     let Some(work) = maps::work(thread) else { return false };
     note_running(thread, work, task, now_ns);
     work.syscall = kernel::load_registers_and_syscall(task, &mut work.registers);
     let is_idle = work.leave_cpu(Current, &thread.stack, is_preempted, now_ns);
-    let is_followed = work.orders.is_followed != 0;
-    if is_idle && !is_followed {
-        return false;
-    }
+    (!is_idle || work.orders.is_followed != 0) && begin_pause(thread, work, is_idle, now_ns)
+}
+
+#[inline(never)]
+fn begin_pause(thread: &ThreadEntry, work: &mut Work, is_idle: bool, now_ns: u64) -> bool {
+    let (is_followed, is_preempted) = (work.orders.is_followed != 0, work.is_preempted != 0);
     let Some(jvm) = maps::jvm(thread.jvm_index) else { return false };
     let Some(scratch) = maps::scratch(Owner::Tracepoint) else { return false };
     scratch.head = kernel::head(RecordKind::MILESTONE, jvm, thread.tid, now_ns);
@@ -124,7 +127,11 @@ pub fn note_path(thread: &ThreadEntry, path: u64, start_ns: u64) {
 pub fn take_cpu(thread: &ThreadEntry, task: Task, now_ns: u64) -> Option<()> {
     let work = maps::work(thread)?;
     adopt_if_new(work, task, now_ns);
-    end_pause(thread, work, now_ns)
+    if work.orders.is_followed != 0 {
+        return end_pause(thread, work, now_ns);
+    }
+    work.take_cpu(now_ns);
+    None
 }
 
 #[inline(never)]

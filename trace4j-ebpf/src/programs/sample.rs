@@ -10,11 +10,11 @@ use trace4j_ebpf::walk::{JavaThread, Walker};
 
 use crate::kernel::{self, Current, Task};
 use crate::maps::{self, Owner, Scratch, Wake, setting};
-use crate::{log, pieces, thread_name, trap};
+use crate::{log, patrol, pieces, thread_name, trap};
 
 #[inline(always)]
 pub fn take(context: &PerfEventContext, kind: RecordKind) {
-    let Some(jvm) = maps::jvm_of_pid(Task::current().pid()) else { return };
+    let Some(jvm) = maps::jvm_of_pid(Task::current().pid()) else { return go_on_patrol(kind) };
     if kind == RecordKind::EVENT_SAMPLE {
         if let Some(window) = maps::thread(Task::current_tid()).and_then(|it| maps::window(it)) {
             window.status.totals.event_samples += 1;
@@ -49,7 +49,15 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
         scratch.walker.walk_interrupted(Current, &jvm.layout);
         report(jvm, scratch);
     }
+    go_on_patrol(kind);
     charge_window(scratch);
+}
+
+#[inline(always)]
+fn go_on_patrol(kind: RecordKind) {
+    if kind == RecordKind::CLOCK_SAMPLE {
+        patrol::go_if_due();
+    }
 }
 
 #[inline(always)]

@@ -18,6 +18,8 @@ use super::jvm::libjvm_base;
 use super::launch::Family;
 use super::process::{Process, Status};
 use super::waiter::any_ready;
+use crate::allowance::Allowance;
+use crate::capture::thread_cpu_ns;
 
 const HOST_PERIOD: Duration = Duration::from_millis(100);
 
@@ -35,6 +37,11 @@ const MAX_NEW_IDS: u32 = 1000;
 
 /// A process that keeps creating threads without being a JVM is checked with exponential backoff.
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
+
+/// Each new id costs a read, so scans are rarer where threads start all the time. They may take
+/// this much CPU time at once, and then a tenth of the default budget.
+const BURST_CPU_NS: f64 = 200e6;
+const CPU_NS_PER_SECOND: f64 = 1e6;
 
 pub fn all_pids() -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -78,6 +85,7 @@ pub fn run(context: &Arc<Context>, family: Option<Family>) {
     let full_scan_period = if loadavg.is_some() { FULL_SCAN_PERIOD } else { BLIND_SCAN_PERIOD };
     let mut candidates = FxHashMap::<u32, Candidate>::default();
     let (mut seen_id, mut next_full_scan) = (0, Instant::now());
+    let (mut allowance, mut cpu_ns) = (Allowance::new(BURST_CPU_NS, CPU_NS_PER_SECOND), 0);
     loop {
         let (newest_id, now) = (loadavg.as_ref().and_then(last_id).unwrap_or(0), Instant::now());
         let ids = if now >= next_full_scan || newest_id.wrapping_sub(seen_id) > MAX_NEW_IDS {
@@ -110,7 +118,9 @@ pub fn run(context: &Arc<Context>, family: Option<Family>) {
             }
             candidate.follower.is_some() || now < candidate.next_poll + MAX_BACKOFF
         });
-        if any_ready(&[context.detach.as_fd()], period) {
+        let before_ns = std::mem::replace(&mut cpu_ns, thread_cpu_ns());
+        let repaying = allowance.spend((cpu_ns - before_ns) as f64, Instant::now());
+        if any_ready(&[context.detach.as_fd()], period.max(repaying)) {
             return;
         }
     }

@@ -21,6 +21,14 @@ pub struct Ledger {
     interval_start_ns: u64,
     /// Each with its CPU time at the last reading.
     agent_threads: Vec<(u32, u64)>,
+    /// What they used before that reading, and is still to be reported.
+    agent_cpu_ns: u64,
+}
+
+/// The clocks at the start of a pause.
+pub struct Paused {
+    jvm_cpu_ns: u64,
+    agent_cpu_ns: u64,
 }
 
 impl Ledger {
@@ -36,6 +44,7 @@ impl Ledger {
             page_faults: None,
             interval_start_ns: now_ns,
             agent_threads: Vec::new(),
+            agent_cpu_ns: 0,
         }
     }
 
@@ -45,7 +54,7 @@ impl Ledger {
         }
     }
 
-    pub fn jvm_cpu_ns(&self) -> u64 {
+    fn jvm_cpu_ns(&self) -> u64 {
         self.cpu_clock.and_then(clock_ns).unwrap_or(self.cpu_ns)
     }
 
@@ -62,7 +71,7 @@ impl Ledger {
 
     /// The CPU time of the agent's thread since the last call.
     pub fn new_agent_cpu_ns(&mut self) -> u64 {
-        let mut used_ns = 0;
+        let mut used_ns = std::mem::take(&mut self.agent_cpu_ns);
         self.agent_threads.retain_mut(|(tid, before_ns)| {
             let Some(cpu_ns) = thread_cpu_ns(self.pid, *tid) else { return false };
             used_ns += cpu_ns.saturating_sub(std::mem::replace(before_ns, cpu_ns));
@@ -71,9 +80,15 @@ impl Ledger {
         used_ns
     }
 
-    /// Leaves out a pause, at whose start the JVM had used `cpu_ns`.
-    pub fn skip(&mut self, paused_ns: u64, cpu_ns: u64) {
-        self.cpu_ns += self.jvm_cpu_ns().saturating_sub(cpu_ns);
+    pub fn pause(&mut self) -> Paused {
+        Paused { jvm_cpu_ns: self.jvm_cpu_ns(), agent_cpu_ns: self.new_agent_cpu_ns() }
+    }
+
+    /// Leaves out a pause.
+    pub fn skip(&mut self, paused_ns: u64, at_start: Paused) {
+        self.cpu_ns += self.jvm_cpu_ns().saturating_sub(at_start.jvm_cpu_ns);
+        self.new_agent_cpu_ns();
+        self.agent_cpu_ns = at_start.agent_cpu_ns;
         self.cpu_read_ns += paused_ns;
         self.interval_start_ns += paused_ns;
     }

@@ -14,10 +14,13 @@ pub const CALLEE_UNKNOWN: &str = "calls whose callee could not be proven";
 pub const EXIT_NOT_SEEN: &str = "calls whose exit was not seen (deoptimised, or left another way)";
 pub const TRAPS_MISSED: &str = "calls in windows where the kernel skipped a trap";
 pub const SWITCHES_SKIPPED: &str = "context switches that the kernel did not show";
+pub const WAKINGS_UNSEEN: &str = "slow calls in which the kernel refused to show who ends a wait";
 pub const COUNTERS_UNREAD: &str = "calls whose counters could not be read";
 pub const ARMING_FAILED: &str = "windows that could not be armed (no debug register or descriptor)";
 pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no room";
+pub const THREADS_PASSED_OVER: &str = "short threads that were left unwatched to hold the budget";
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
+pub const CLASSES_UNSEARCHED: &str = "classes that were not searched, as --method was at its limit";
 pub const EVENTS_OVER_BUDGET: &str = "samples of the event left out to hold the budget";
 pub const SAMPLES_REPEATED: &str =
     "samples of deep stacks that are copies, standing for ones skipped to hold the budget";

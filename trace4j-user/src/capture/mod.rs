@@ -23,6 +23,7 @@ mod threads;
 mod timer;
 mod traced;
 mod window;
+mod without;
 
 use std::fs::File;
 use std::io;
@@ -46,6 +47,11 @@ pub trait Output {
 
     /// Called once a second.
     fn flushed(&mut self, status: &Status) -> Next;
+
+    /// Called before [`Output::flushed`] and at the end, with the whole overhead since the JVMs'
+    /// start-up. [`Status::overhead`] is the probes' alone.
+    #[doc(hidden)]
+    fn note_overhead(&mut self, _share: f64) {}
 
     /// The file is finished, or a write to it failed. `Ok` lets the recording go on in a new one.
     fn closed(&mut self, outcome: io::Result<()>) -> Result<()>;
@@ -128,4 +134,8 @@ fn now_ns() -> u64 {
 
 fn own_cpu_ns() -> u64 {
     clock_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID).expect("Linux has a CPU clock")
+}
+
+pub(crate) fn thread_cpu_ns() -> u64 {
+    clock_ns(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has a CPU clock")
 }

@@ -30,7 +30,7 @@ impl Switch {
     /// Returns at the next flip, with the length of the pause.
     pub async fn pause(&mut self, shared: &mut Shared, jvms: &mut [&mut Traced]) -> Result<u64> {
         let start_ns = now_ns();
-        let cpus_ns =
+        let at_start =
             jvms.iter_mut().map(|jvm| jvm.pause(shared)).collect::<io::Result<Vec<_>>>()?;
         shared.kernel.stop_sampling()?;
         writeln!(io::stdout(), "paused")?;
@@ -38,8 +38,8 @@ impl Switch {
         shared.kernel.start_sampling()?;
         let paused_ns = now_ns() - start_ns;
         shared.paused_ns += paused_ns;
-        for (jvm, cpu_ns) in jvms.iter_mut().zip(cpus_ns) {
-            jvm.resume(&shared.kernel.tables, paused_ns, cpu_ns)?;
+        for (jvm, paused) in jvms.iter_mut().zip(at_start) {
+            jvm.resume(&shared.kernel.tables, paused_ns, paused)?;
         }
         writeln!(io::stdout(), "resumed")?;
         Ok(paused_ns)

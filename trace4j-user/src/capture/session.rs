@@ -13,19 +13,19 @@ use rustc_hash::FxHashMap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use trace4j_agent::virtual_threads::Report;
-use trace4j_ebpf::records::Head;
+use trace4j_ebpf::records::{Head, RecordKind};
 
 use super::host::{self, Signals};
 use super::kernel::Ring;
 use super::pause::{self, Switch};
 use super::shared::Shared;
-use super::shared_costs::SharedCosts;
+use super::shared_costs::{Interval, SharedCosts};
 use super::timer::Timer;
 use super::traced::Traced;
 use super::{Next, Outcome, Output, Status, losses, now_ns, own_cpu_ns};
 use crate::attach::{Event, JvmProcess, Notice, Watcher};
 use crate::hotspot::Hotspot;
-use crate::recording::{Header, Loss, Note, Progress, Record, Writer};
+use crate::recording::{Header, Loss, Note, OtherCosts, Progress, Record, Writer};
 use crate::text::SUGGESTIONS;
 
 pub const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
@@ -36,6 +36,12 @@ const MAX_START_NS: u64 = 3_000_000_000;
 
 /// A limit, so that a JVM that fills the ring cannot keep the loader from its other work.
 const MAX_RECORDS_AT_ONCE: usize = 20_000;
+
+/// A frame has to be named before its code or class is gone.
+const MAX_RECORD_AGE_NS: u64 = 100_000_000;
+
+/// The rest of the host's budget is for slow calls and samples, which come first.
+const MOST_WITHHELD_OF_HOST: f64 = 0.5;
 
 /// An agent answers within some milliseconds, unless its JVM is stopped.
 const ROLL_CALL_TIMEOUT_NS: u64 = 500_000_000;
@@ -68,6 +74,7 @@ pub struct Session<'a> {
     spent_ns: u64,
     basis_ns: u64,
     lost_records: u64,
+    served_ns: u64,
     shared_costs: SharedCosts,
 }
 
@@ -110,6 +117,7 @@ impl<'a> Session<'a> {
             spent_ns: 0,
             basis_ns: 0,
             lost_records: 0,
+            served_ns: 0,
             shared_costs: SharedCosts::new(own_cpu_ns()),
         }
     }
@@ -143,8 +151,17 @@ impl<'a> Session<'a> {
                     break;
                 }
             }
+            let needs_patrol = self.traced.values().any(Traced::needs_patrol);
+            self.shared
+                .kernel
+                .tables
+                .set_patrol(self.shared.patrol_age_ns().filter(|_| needs_patrol));
+            let mut is_rung = false;
             tokio::select! {
-                ready = ring.readable() => ready?.clear_ready(),
+                ready = ring.readable() => {
+                    ready?.clear_ready();
+                    is_rung = true;
+                }
                 slept = timer.sleep_until(due_ns.min(flush_ns).min(end_ns)) => slept?,
                 signal = signals.next() => {
                     host::pass_on(signal, watcher);
@@ -152,11 +169,14 @@ impl<'a> Session<'a> {
                 }
                 Some(()) = switch.flipped() => {
                     let jvms = &mut Vec::from_iter(self.traced.values_mut());
+                    let start_cpu_ns = own_cpu_ns();
                     let paused_ns = switch.pause(&mut self.shared, jvms).await?;
+                    self.served_ns += paused_ns;
                     (due_ns, flush_ns) = (due_ns.saturating_add(paused_ns), flush_ns + paused_ns);
                     while let Some(notice) = watcher.waiting_notice() {
                         self.on_notice(notice);
                     }
+                    self.shared_costs.skip(own_cpu_ns() - start_cpu_ns);
                     continue;
                 }
                 notice = watcher.next_notice() => match notice {
@@ -164,7 +184,8 @@ impl<'a> Session<'a> {
                     notice => self.on_notice(notice),
                 },
             }
-            due_ns = self.serve();
+            let is_urgent = is_rung || now_ns() >= flush_ns.min(end_ns);
+            due_ns = (!is_urgent).then(|| self.glance()).flatten().unwrap_or_else(|| self.serve());
         }
         drop(ring);
         self.call_roll(watcher, &timer).await?;
@@ -200,8 +221,20 @@ impl<'a> Session<'a> {
         self.pid_count == Some(self.refusals)
     }
 
+    /// Returns when to come again, unless [`Session::serve`] has work to do now.
+    fn glance(&mut self) -> Option<u64> {
+        let now = now_ns();
+        if now > self.served_ns + MAX_RECORD_AGE_NS || !self.starting.is_empty() {
+            return None;
+        }
+        let sooner =
+            |due_ns: u64, jvm: &mut Traced| Some(due_ns.min(jvm.glance(&self.shared, now)?));
+        self.traced.values_mut().try_fold(u64::MAX, sooner)
+    }
+
     /// Does all that is due. Returns when to come again.
     fn serve(&mut self) -> u64 {
+        self.served_ns = now_ns();
         self.start_jvms();
         self.read_ring();
         let now = now_ns();
@@ -224,6 +257,9 @@ impl<'a> Session<'a> {
         for _ in 0..MAX_RECORDS_AT_ONCE {
             let Some(record) = self.ring.next() else { break };
             let head = record.get(..size_of::<Head>()).map(bytemuck::pod_read_unaligned::<Head>);
+            if head.is_some_and(|head| head.kind == RecordKind::OLD_PIECE) {
+                self.traced.values_mut().for_each(Traced::note_old_task);
+            }
             // A JVM that has just ended may leave a record behind.
             let Some((head, traced)) =
                 head.and_then(|head| Some((head, self.traced.get_mut(&head.jvm_serial)?)))
@@ -385,22 +421,40 @@ impl<'a> Session<'a> {
         self.spent_ns += overhead.spent_ns();
         self.basis_ns += overhead.basis_ns();
         self.status.lost += lost;
-        self.shared_costs.add_interval(overhead, traced.new_agent_cpu_ns());
+        let is_starting = overhead.is_in_start_up(&traced.label.jvm);
+        let agent_ns = traced.new_agent_cpu_ns();
+        self.shared_costs.add_interval(Interval { overhead, agent_ns, is_starting });
+    }
+
+    fn charge_upkeep(&mut self, parts: &[OtherCosts], now_ns: u64) {
+        let by_jvm = FxHashMap::from_iter(parts.iter().map(|costs| (costs.jvm, costs)));
+        let mut withheld = 0.0;
+        for traced in self.traced.values_mut() {
+            let costs = by_jvm.get(&self.shared.sink.jvm(&traced.label));
+            withheld += costs.map_or(0.0, |costs| traced.charge_upkeep(&self.shared, costs));
+        }
+        let most = MOST_WITHHELD_OF_HOST * self.shared.host.share();
+        self.shared.host.withhold(withheld.min(most), self.shared.unpaused(now_ns));
+        if let Some(share) = self.shared_costs.overhead_after_start_up() {
+            self.output.note_overhead(share);
+        }
     }
 
     fn write_out(&mut self, ends_file: bool) -> io::Result<()> {
         let mut traced = std::mem::take(&mut self.traced);
         traced.values_mut().for_each(|traced| self.account_for(traced, ends_file));
         self.traced = traced;
+        self.shared.kernel.end_unused_wakings(now_ns());
         let lost_records = self.shared.kernel.lost_records();
         let count = lost_records - std::mem::replace(&mut self.lost_records, lost_records);
+        let (time_ns, tracepoints_ns) = (now_ns(), self.shared.kernel.tracepoints_ns());
+        let (loader_cpu_ns, parts) = self.shared_costs.divide(own_cpu_ns(), tracepoints_ns);
+        self.charge_upkeep(&parts, time_ns);
         let sink = &mut self.shared.sink;
         sink.write_origins(&self.shared.paths.origins);
         if count != 0 {
             sink.push(Record::Loss(Loss { jvm: None, reason: losses::RING_FULL.into(), count }));
         }
-        let (time_ns, tracepoints_ns) = (now_ns(), self.shared.kernel.tracepoints_ns());
-        let (loader_cpu_ns, parts) = self.shared_costs.divide(own_cpu_ns(), tracepoints_ns);
         parts.into_iter().for_each(|costs| sink.other_costs(costs));
         sink.push(Record::Progress(Progress { time_ns, loader_cpu_ns }));
         if ends_file {

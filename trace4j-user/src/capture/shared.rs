@@ -5,10 +5,14 @@ use super::calls::CounterSource;
 use super::kernel::{Kernel, KernelCosts, TrapCosts};
 use super::schedule::Account;
 use super::sink::Sink;
+use super::slow::usual_poll_interval_ns;
 use super::thinning::Thinning;
 use crate::naming::Paths;
 use crate::naming::native::NativeSymbols;
-use crate::recording::Header;
+use crate::recording::{Header, slow_threshold_ns};
+
+/// With rarer ticks, the patrol would find a slow call too late.
+const LEAST_PERIODS_PER_POLL: f64 = 2.5;
 
 pub struct Shared {
     pub options: Options,
@@ -41,6 +45,17 @@ impl Shared {
     /// A time by the schedulers' clock, which stands still during a pause.
     pub fn unpaused(&self, time_ns: u64) -> u64 {
         time_ns.saturating_sub(self.paused_ns)
+    }
+
+    /// The age at which the kernel's patrol announces a task, so that on average the loader hears
+    /// of it when a poll would have found it. `None` if the loader has to poll by itself.
+    pub fn patrol_age_ns(&self) -> Option<u64> {
+        let interval_ns = usual_poll_interval_ns(slow_threshold_ns(self.header.slower_than_ns));
+        let period_ns = self.header.sample_period_ns;
+        let can_patrol = interval_ns as f64 >= LEAST_PERIODS_PER_POLL * period_ns as f64
+            && self.kernel.cpus.is_always_ticking()
+            && self.kernel.tables.are_works_few();
+        can_patrol.then(|| interval_ns - period_ns / 2)
     }
 
     /// The budget held back for the caches that a sample disturbs: about the cost of its interrupt,

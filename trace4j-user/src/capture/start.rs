@@ -13,6 +13,7 @@ use super::session::{Session, begin_file};
 use super::shared::Shared;
 use super::sink::Sink;
 use super::thinning::Thinning;
+use super::without::Without;
 use super::{Options, Outcome, Output};
 use crate::attach::{PodSelector, Targets, Watcher};
 use crate::naming::Paths;
@@ -32,6 +33,9 @@ pub async fn run(
     host::raise_descriptor_limit();
     let (mut kernel, ring) = Kernel::load(&counted, event.as_ref())?;
     let costs = kernel.calibrate()?;
+    if options.pausable {
+        kernel.without = Without::from_environment()?;
+    }
     let samplers = 1 + u32::from(event.is_some());
     let period_ns = options.sample_period_ns(&costs, samplers)?;
     let longest_window = options.longest_window(&costs)?;

@@ -23,6 +23,9 @@ const SPOT_CHECKS: usize = 2;
 /// How long the kernel's name for a thread is believed.
 const TASK_NAME_NS: u64 = 1_000_000_000;
 
+/// No list of threads has this mark, so the next poll reads the list again.
+const STALE_MARK: (u64, u32) = (0, 0);
+
 const AGENT_THREAD: &str = "trace4j";
 const DEFLATION_THREAD: &str = "Monitor Deflation Thread";
 
@@ -67,6 +70,8 @@ pub struct Changes {
     /// The thread of the agent, and of any other loader's.
     pub agents: Vec<u32>,
     pub without_room: u64,
+    /// Threads that ended before they were taken on.
+    pub passed_over: u64,
 }
 
 pub struct Threads {
@@ -87,7 +92,11 @@ pub struct Threads {
     newest: u64,
     has_deflation_thread: bool,
     /// The listed threads that the kernel's table has no room for.
-    pub without_room: FxHashSet<u32>,
+    without_room: FxHashSet<u32>,
+    /// A new thread is taken on only if the next poll still finds it.
+    pub is_sparing: bool,
+    /// By `JavaThread`: the ids of the threads that wait for that, in the JVM's namespace.
+    on_probation: FxHashMap<u64, u32>,
     /// Threads that have got their first name from Java, each with the pool that it puts them in.
     pub pools: Vec<(u32, u64)>,
 }
@@ -110,6 +119,8 @@ impl Threads {
             newest: 0,
             has_deflation_thread: false,
             without_room: FxHashSet::default(),
+            is_sparing: false,
+            on_probation: FxHashMap::default(),
             pools: Vec::new(),
         }
     }
@@ -156,15 +167,22 @@ impl Threads {
         for thread in ended.iter().filter_map(|tid| self.watchable.remove(tid)) {
             tables.remove_thread(thread.table_index);
         }
-        let mut mapped = false;
+        let (mut mapped, mut seen_before) = (false, std::mem::take(&mut self.on_probation));
         for address in list {
             if self.listed.contains_key(address) {
                 continue;
             }
             let Some(info) = jvm.thread_info(*address) else {
-                self.mark = Some((0, 0));
+                self.mark = Some(STALE_MARK);
                 continue;
             };
+            if seen_before.get(address) == Some(&info.ns_tid) {
+                seen_before.remove(address);
+            } else if self.is_sparing {
+                self.on_probation.insert(*address, info.ns_tid);
+                self.mark = self.mark.and(Some(STALE_MARK));
+                continue;
+            }
             if self.in_own_namespace && !self.tids.contains_key(&info.ns_tid) && !mapped {
                 self.map_namespace_ids();
                 mapped = true;
@@ -210,8 +228,13 @@ impl Threads {
             changes.new.extend(thread.runs_java.then(|| (tid, pool_of(&task_name))));
             self.watchable.insert(tid, thread);
         }
-        self.early_names.clear();
-        changes
+        self.early_names.retain(|address, _| self.on_probation.contains_key(address));
+        Changes { passed_over: seen_before.len() as u64, ..changes }
+    }
+
+    /// How many Java threads are known to be there, but cannot be watched.
+    pub fn missing(&self) -> usize {
+        self.without_room.len() + self.on_probation.len()
     }
 
     /// Our id of a thread, from the JVM's.
@@ -262,9 +285,10 @@ impl Threads {
             Some((ns_tid, tid)) if jvm.thread_tid(java_thread) == Some(*ns_tid) => {
                 self.rename(*tid, name, NameSource::Agent, time_ns)
             }
-            _ if self.early_names.len() < 4096 => {
+            listed if self.early_names.len() < 4096 => {
+                // Only a thread in another's place calls for reading every id again.
+                self.mark = self.mark.filter(|_| listed.is_none()).and(Some(STALE_MARK));
                 self.early_names.insert(java_thread, (time_ns, name));
-                self.suspect_change();
             }
             _ => {}
         }

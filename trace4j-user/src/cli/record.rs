@@ -72,7 +72,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         create(&args.output)
     });
     let (pipe, progress) = (pipe.transpose()?, progress(launches));
-    let mut output = OneFile { path: args.output, pipe, progress, has_flushed: false };
+    let mut output =
+        OneFile { path: args.output, pipe, progress, has_flushed: false, overhead: None };
     let outcome = capture::record_with(
         (&args.options, &args.context),
         (targets, args.pods),
@@ -85,8 +86,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if outcome.jvms_traced == 0 {
         say(&format!("no JVM was seen, so {path} holds nothing"));
     } else {
-        let (summary, size) =
-            (summary(&outcome.status), text::bytes(outcome.status.file_bytes as f64));
+        let (summary, size) = (
+            summary(&outcome.status, output.overhead),
+            text::bytes(outcome.status.file_bytes as f64),
+        );
         say(&format!("{summary}; wrote {size}. Next: trace4j report {path}"));
     }
     // As a shell reports it.
@@ -103,16 +106,20 @@ fn progress(shares_terminal: bool) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
 }
 
-fn summary(status: &Status) -> String {
+/// `overhead` is the whole one, after start-up.
+fn summary(status: &Status, overhead: Option<f64>) -> String {
     let count = |count: u64| text::count(count as f64);
     let lost =
         if status.lost == 0 { String::new() } else { format!(", {} dropped", count(status.lost)) };
+    let overhead = match overhead {
+        Some(share) => format!("{} overhead after start-up", text::percent(share)),
+        None => format!("{} overhead in probes", text::percent(status.overhead)),
+    };
     format!(
-        "{}: {} invocations, {} samples{lost}, {} overhead in probes",
+        "{}: {} invocations, {} samples{lost}, {overhead}",
         text::duration(status.elapsed.as_nanos() as f64),
         count(status.invocations),
         count(status.samples),
-        text::percent(status.overhead),
     )
 }
 
@@ -125,6 +132,7 @@ struct OneFile {
     pipe: Option<File>,
     progress: ProgressBar,
     has_flushed: bool,
+    overhead: Option<f64>,
 }
 
 impl Output for OneFile {
@@ -135,8 +143,12 @@ impl Output for OneFile {
     fn flushed(&mut self, status: &Status) -> Next {
         self.has_flushed = true;
         let jvms = if status.jvms == 1 { "1 JVM".into() } else { format!("{} JVMs", status.jvms) };
-        self.progress.set_message(format!("{jvms}, {}", summary(status)));
+        self.progress.set_message(format!("{jvms}, {}", summary(status, self.overhead)));
         Next::Continue
+    }
+
+    fn note_overhead(&mut self, share: f64) {
+        self.overhead = Some(share);
     }
 
     fn closed(&mut self, outcome: io::Result<()>) -> Result<()> {

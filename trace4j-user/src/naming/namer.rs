@@ -35,6 +35,14 @@ pub struct PhysicalFrame {
     pub height_bytes: u32,
 }
 
+/// A Java frame of the last whole stack, with the path up to and including it.
+struct OuterFrame {
+    frame: Frame,
+    path: Path,
+    depth: usize,
+    physical: PhysicalFrame,
+}
+
 pub struct NamedStack {
     pub path: Path,
     pub state: StackState,
@@ -55,6 +63,8 @@ pub struct Namer {
     live: LiveCode,
     agent: AgentCode,
     positions: FxHashMap<(kernel::FrameKind, u64, u32, u32), Position>,
+    /// Root first. The next stack is likely to begin the same way.
+    outer_frames: Vec<OuterFrame>,
 }
 
 impl Namer {
@@ -64,6 +74,7 @@ impl Namer {
             live: LiveCode::new(pid, jvm),
             agent: AgentCode::default(),
             positions: FxHashMap::default(),
+            outer_frames: Vec::new(),
         }
     }
 
@@ -76,6 +87,7 @@ impl Namer {
     pub fn forget_unused(&mut self, file: u32) {
         let is_named = |at: &Location| at.symbol.written.get(file).is_some();
         self.positions.retain(|_, position| position.locations.iter().all(is_named));
+        self.outer_frames.clear();
         self.live.forget_unused(file);
         self.agent.forget_unloaded(&self.live.jvm.memory);
     }
@@ -105,46 +117,33 @@ impl Namer {
             WalkEnd::IN_HEAP => StackState::VirtualThread,
             _ => StackState::Broken,
         };
-        let (mut locations, mut java_frames, mut unnamed_frames) = (Vec::new(), Vec::new(), 0);
-        for frame in frames {
-            if locations.len() >= MAX_PATH_FRAMES {
+        let pairs = frames.iter().rev().zip(&self.outer_frames);
+        let reused = pairs.take_while(|(frame, known)| **frame == known.frame).count();
+        self.outer_frames.truncate(if state == StackState::Whole { reused } else { 0 });
+        let outer_depth = self.outer_frames.last().map_or(0, |known| known.depth);
+        let new_frames = &frames[..frames.len() - self.outer_frames.len()];
+        let (mut inner, mut depth, mut unnamed_frames) =
+            (Vec::with_capacity(new_frames.len()), outer_depth, 0);
+        for frame in new_frames {
+            if depth >= MAX_PATH_FRAMES {
                 state = StackState::Truncated;
                 break;
             }
-            let height_bytes = frame.height_bytes;
-            if frame.kind == kernel::FrameKind::INTERPRETED {
-                if let Some(method) = self.live.method(frame.target, Seen::WithId(frame.id), paths)
-                {
-                    let kind = FrameKind::Java(method.tier(Tier::Interpreted));
-                    locations.push(method.location(frame.offset as i32, kind));
-                    java_frames.push(PhysicalFrame {
-                        method: frame.target,
-                        code: None,
-                        height_bytes,
-                    });
-                    continue;
-                }
-            } else if let Some(Position { locations: inner, code }) =
-                self.position(frame, paths, native)
-            {
-                locations.extend(inner.iter().rev().cloned());
-                if let Some(code) = code {
-                    java_frames.push(PhysicalFrame {
-                        method: code.nmethod.method,
-                        code: Some(code),
-                        height_bytes,
-                    });
-                }
-                continue;
-            }
-            locations.push(paths.location("[unnamed]", FrameKind::Marker));
-            unnamed_frames += 1;
-            state = StackState::Broken;
+            let (locations, physical) = self.frame(frame, paths, native).unwrap_or_else(|| {
+                (unnamed_frames, state) = (unnamed_frames + 1, StackState::Broken);
+                (Rc::new([paths.location("[unnamed]", FrameKind::Marker)]), None)
+            });
+            depth += locations.len();
+            inner.push((frame, locations, physical));
         }
-        if state == StackState::Whole
-            && locations.iter().all(|at| at.kind.tier().is_none())
-            && !frames.is_empty()
-        {
+        if state != StackState::Whole && outer_depth != 0 {
+            // Its path begins with a marker, and so shares nothing with a whole one.
+            self.outer_frames.clear();
+            return self.stack(frames, end, paths, native);
+        }
+        let mut locations = inner.iter().flat_map(|(_, locations, _)| locations.iter());
+        let has_java = outer_depth != 0 || locations.any(|at| at.kind.tier().is_some());
+        if state == StackState::Whole && !has_java && !frames.is_empty() {
             state = StackState::NotJava;
         }
         let marker = match state {
@@ -153,9 +152,44 @@ impl Namer {
             StackState::VirtualThread => Some("[virtual thread]"),
             StackState::Broken => Some("[broken stack]"),
         };
-        locations.extend(marker.map(|name| paths.location(name, FrameKind::Marker)));
-        let path = locations.iter().rev().fold(None, |path, location| paths.child(path, location));
+        let mut path = match marker.map(|name| paths.location(name, FrameKind::Marker)) {
+            Some(marker) => paths.child(None, &marker),
+            None => self.outer_frames.last().and_then(|known| known.path.clone()),
+        };
+        let mut java_frames = Vec::with_capacity(frames.len());
+        java_frames.extend(inner.iter().filter_map(|(.., physical)| physical.clone()));
+        java_frames.extend(self.outer_frames.iter().rev().map(|known| known.physical.clone()));
+        let (mut is_kept, mut depth) = (state == StackState::Whole, outer_depth);
+        for (frame, locations, physical) in inner.into_iter().rev() {
+            path = locations.iter().fold(path, |path, location| paths.child(path, location));
+            depth += locations.len();
+            // Stubs and libraries may get better names later.
+            is_kept &= physical.is_some();
+            if let Some(physical) = physical.filter(|_| is_kept) {
+                let path = path.clone();
+                self.outer_frames.push(OuterFrame { frame: *frame, path, depth, physical });
+            }
+        }
         NamedStack { path, state, java_frames, unnamed_frames }
+    }
+
+    /// Its locations, outermost first.
+    fn frame(
+        &mut self,
+        frame: &Frame,
+        paths: &mut Paths,
+        native: &mut NativeSymbols,
+    ) -> Option<(Rc<[Location]>, Option<PhysicalFrame>)> {
+        let physical =
+            |method, code| PhysicalFrame { method, code, height_bytes: frame.height_bytes };
+        if frame.kind == kernel::FrameKind::INTERPRETED {
+            let method = self.live.method(frame.target, Seen::WithId(frame.id), paths)?;
+            let kind = FrameKind::Java(method.tier(Tier::Interpreted));
+            let location = method.location(frame.offset as i32, kind);
+            return Some((Rc::new([location]), Some(physical(frame.target, None))));
+        }
+        let Position { locations, code } = self.position(frame, paths, native)?;
+        Some((locations, code.map(|code| physical(code.nmethod.method, Some(code)))))
     }
 
     fn position(

@@ -33,7 +33,6 @@ pub struct Frame {
     view: View,
     report: Report,
     jvm_count: usize,
-    overhead: f64,
     warning: Option<String>,
     /// Indexes of the report's methods, each with the share of the CPU time that it is charged.
     hot: Vec<(usize, f64)>,
@@ -44,7 +43,6 @@ impl Frame {
     pub fn new(
         files: &[PathBuf],
         jvm_count: usize,
-        overhead: f64,
         pid: Option<u32>,
         own: &OwnChoice,
     ) -> Result<Self> {
@@ -65,7 +63,7 @@ impl Frame {
         let mut hot = Vec::from_iter(report.methods.iter().enumerate().filter_map(charged));
         let is_named = |index: usize| report.methods[index].coverage.is_some();
         hot.sort_by(|a, b| is_named(b.0).cmp(&is_named(a.0)).then(b.1.total_cmp(&a.1)));
-        Ok(Self { view, report, jvm_count, overhead, warning, hot })
+        Ok(Self { view, report, jvm_count, warning, hot })
     }
 
     /// The JVM after this one, and after the last all of them.
@@ -116,11 +114,15 @@ impl Frame {
             [one] => format!("{} ({})", short_class(&one.jvm.main_class), one.jvm.pid),
             _ => counted(self.jvm_count as u64, "JVM"),
         };
+        let overhead = report.whole_overhead.as_ref().map(|whole| match &whole.after_start_up {
+            Some(later) => format!(", {} overhead", percent(later.share)),
+            None => ", starting".into(),
+        });
         let about = format!(
-            "the last {} until {}, {} in probes",
+            "the last {} until {}{}",
             duration(report.duration_ns as f64),
             self.clock(self.view.end_ns()).strftime("%T %Z"),
-            percent(self.overhead)
+            overhead.unwrap_or_default()
         );
         page.heading(&title, &about);
         match &self.warning {

@@ -178,6 +178,14 @@ impl Matcher {
         matches
     }
 
+    /// Takes the place of [`Matcher::new_matches`] while there is no room for more. Returns how many
+    /// classes go unsearched.
+    pub fn skip_new_classes(&mut self, jvm: &Hotspot) -> usize {
+        self.scan_if_due(jvm);
+        self.awaiting_implementations.clear();
+        std::mem::take(&mut self.awaiting_names).len()
+    }
+
     fn scan_if_due(&mut self, jvm: &Hotspot) {
         let start_ns = now_ns();
         if start_ns < self.next_scan_ns || self.is_behind() {

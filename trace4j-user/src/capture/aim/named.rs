@@ -130,7 +130,13 @@ impl Named {
             Some((method.name, method.descriptor))
         };
         let mut is_over_limit = false;
-        for address in self.matcher.new_matches(jvm, full_name) {
+        let matches = if self.has_hit_limit && self.targets.len() >= MAX_TARGETS {
+            losses.add(losses::CLASSES_UNSEARCHED, self.matcher.skip_new_classes(jvm) as u64);
+            Vec::new()
+        } else {
+            self.matcher.new_matches(jvm, full_name)
+        };
+        for address in matches {
             if self.targets.len() >= MAX_TARGETS {
                 losses.add(losses::TOO_MANY_TARGETS, 1);
                 is_over_limit = true;

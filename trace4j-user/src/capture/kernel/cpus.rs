@@ -175,6 +175,11 @@ impl Cpus {
             .flat_map(|cpu| cpu.counters.iter_mut().chain(&mut cpu.event_sampler))
     }
 
+    /// Whether the sampler's program runs at every period, even on an idle host.
+    pub fn is_always_ticking(&self) -> bool {
+        self.is_sampling && self.online.contains_key(&events::PATROL_CPU)
+    }
+
     pub fn samples_an_event(&self) -> bool {
         self.event.is_some()
     }

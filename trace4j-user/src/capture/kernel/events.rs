@@ -8,6 +8,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use perf_event::events::{Hardware, Raw, Software};
 use perf_event::{Builder, Counter};
 
+/// Its clock runs the program even while it idles, so that the patrol goes on when all threads wait.
+pub(super) const PATROL_CPU: u32 = 0;
+
 /// `BR_INST_RETIRED.NEAR_CALL` on Intel's big cores, from Nehalem on.
 const INTEL_NEAR_CALLS: u64 = 0x02C4;
 
@@ -157,7 +160,8 @@ impl Event {
         program: RawFd,
     ) -> Result<Counter> {
         let mut builder = self.builder()?;
-        builder.any_pid().one_cpu(cpu as usize).exclude_idle(self.is_clock());
+        builder.any_pid().one_cpu(cpu as usize);
+        builder.exclude_idle(self.is_clock() && cpu != PATROL_CPU);
         builder.exclude_kernel(self.needs_pmu() && !self.follows_time());
         match self.period {
             Some(period) => builder.sample_period(period),

@@ -8,6 +8,7 @@ mod events;
 pub mod features;
 mod log;
 mod tables;
+mod tracepoints;
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +16,6 @@ use std::panic::resume_unwind;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{BtfTracePoint, PerfEvent, Program};
 use aya::{Btf, Ebpf, EbpfLoader};
 pub use breakpoints::Breakpoints;
@@ -28,6 +28,8 @@ use trace4j_ebpf::tables::{SCRATCHES_PER_CPU, Settings};
 
 use self::cpus::Cpus;
 use self::log::KernelLog;
+use self::tracepoints::{Links, TRACEPOINTS};
+use super::without::Without;
 use crate::capabilities::{Capabilities, Capability};
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!("../../../../trace4j-ebpf/trace4j.bpf.o");
@@ -38,22 +40,19 @@ const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// About a second of deep stacks.
 const RING_BYTES_PER_CPU: u32 = 256 << 10;
 
-/// Each program with its tracepoint.
-const TRACEPOINTS: [(&str, &str); 2] =
-    [("on_switch", "sched_switch"), ("on_waking", "sched_waking")];
-
 pub type Ring = RingBuf<MapData>;
 
 pub struct Kernel {
     pub tables: Tables,
     pub cpus: Cpus,
+    pub without: Without,
     ebpf: Ebpf,
     pids: HashMap<MapData, u32, u32>,
     lost: PerCpuArray<MapData, u64>,
     meters: PerCpuArray<MapData, [u64; size_of::<Meter>() / 8]>,
     log: KernelLog,
     _warm_task_events: Counter,
-    tracepoints: Vec<BtfTracePointLink>,
+    links: Links,
 }
 
 impl Kernel {
@@ -113,6 +112,7 @@ impl Kernel {
                 take("THREAD_INDEX")?,
                 take("WINDOWS")?,
                 take("WORKS")?,
+                take("PATROL")?,
             ])?,
             pids: take("PIDS")?.try_into()?,
             lost: take("LOST")?.try_into()?,
@@ -121,7 +121,8 @@ impl Kernel {
             ebpf,
             _warm_task_events: events::keep_task_events_warm()?,
             cpus: Cpus::new(counted)?,
-            tracepoints: Vec::new(),
+            without: Without::default(),
+            links: Links::default(),
         };
         Ok((kernel, ring))
     }
@@ -132,19 +133,12 @@ impl Kernel {
     }
 
     pub fn start_sampling(&mut self) -> Result<()> {
-        for (name, tracepoint) in TRACEPOINTS {
-            let program =
-                self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?;
-            let program = <&mut BtfTracePoint>::try_from(program)?;
-            let link =
-                program.attach().with_context(|| format!("cannot attach to {tracepoint}"))?;
-            self.tracepoints.push(program.take_link(link)?);
-        }
-        self.cpus.set_sampling(true)
+        self.set_watching_switches(!self.without.slow_calls)?;
+        self.cpus.set_sampling(!self.without.samples)
     }
 
     pub fn stop_sampling(&mut self) -> Result<()> {
-        self.tracepoints.clear();
+        self.set_watching_switches(false)?;
         self.cpus.set_sampling(false)
     }
 
@@ -168,10 +162,12 @@ impl Kernel {
         self.lost.get(&0, 0).map_or(0, |counts| counts.iter().sum())
     }
 
-    /// The time that the tracepoints' programs have taken on all CPUs, apart from walking stacks.
+    /// The time that the tracepoints' programs have taken on all CPUs, apart from walking stacks,
+    /// and that of the patrol through what they note.
     pub fn tracepoints_ns(&self) -> u64 {
         let total_ns = |words| bytemuck::cast::<_, Meter>(words).total_ns;
-        self.meters.get(&0, 0).map_or(0, |meters| meters.iter().copied().map(total_ns).sum())
+        let meters = self.meters.get(&0, 0);
+        self.tables.patrol_ns() + meters.map_or(0, |it| it.iter().copied().map(total_ns).sum())
     }
 }
 

@@ -10,6 +10,7 @@ use aya::maps::Map;
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 use trace4j_ebpf::layout::JvmLayout;
+use trace4j_ebpf::patrol::{MAX_PATROLLED_WORKS, Patrol};
 use trace4j_ebpf::tables::*;
 use trace4j_ebpf::walk::JavaThread;
 use trace4j_ebpf::window::{Plan, Status, Window};
@@ -80,6 +81,7 @@ pub struct Tables {
     thread_index: Shared<u16>,
     windows: Shared<Window>,
     works: Shared<Work>,
+    patrol: Shared<Patrol>,
     thread_indices: Indices,
     work_indices: Indices,
     jvm_indices: Indices,
@@ -90,13 +92,16 @@ impl Tables {
     /// Has an empty layout; the loader's own thread belongs to it while it calibrates.
     pub const NO_JVM: u32 = 0;
 
-    pub(super) fn map([jvms, threads, thread_index, windows, works]: [Map; 5]) -> Result<Self> {
+    pub(super) fn map(
+        [jvms, threads, thread_index, windows, works, patrol]: [Map; 6],
+    ) -> Result<Self> {
         Ok(Self {
             jvms: Shared::new(jvms, MAX_JVMS as usize)?,
             threads: Shared::new(threads, MAX_THREADS as usize)?,
             thread_index: Shared::new(thread_index, MAX_TIDS as usize)?,
             windows: Shared::new(windows, MAX_WINDOWS as usize)?,
             works: Shared::new(works, MAX_WORKS as usize)?,
+            patrol: Shared::new(patrol, 1)?,
             thread_indices: Indices { next: 0, end: MAX_THREADS, free: VecDeque::new() },
             work_indices: Indices { next: 0, end: MAX_WORKS, free: VecDeque::new() },
             jvm_indices: Indices { next: Self::NO_JVM + 1, end: MAX_JVMS, free: VecDeque::new() },
@@ -216,6 +221,20 @@ impl Tables {
             self.threads.write(thread_index, offset_of!(ThreadEntry, work), 0u32);
         }
         self.work_indices.free.push_back(index);
+    }
+
+    pub fn are_works_few(&self) -> bool {
+        self.work_indices.next <= MAX_PATROLLED_WORKS
+    }
+
+    /// Has the kernel announce each task that reaches this age. `None` stops that.
+    pub fn set_patrol(&self, age_ns: Option<u64>) {
+        self.patrol.write(0, offset_of!(Patrol, work_count), u64::from(self.work_indices.next));
+        self.patrol.write(0, offset_of!(Patrol, age_ns), age_ns.unwrap_or(0));
+    }
+
+    pub(super) fn patrol_ns(&self) -> u64 {
+        self.patrol.read(0, offset_of!(Patrol, spent_ns))
     }
 
     pub fn work(&self, index: u32) -> Work {

@@ -22,13 +22,15 @@ pub const LOADER_NS_PER_WINDOW: f64 = 350_000.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Account {
     share: f64,
+    /// The share of the time that goes to upkeep, and so never reaches the balance.
+    withheld: f64,
     balance_ns: f64,
     updated_ns: u64,
 }
 
 impl Account {
     pub fn new(budget: f64, now_ns: u64) -> Self {
-        Self { share: budget * PLANNED_SHARE, balance_ns: 0.0, updated_ns: now_ns }
+        Self { share: budget * PLANNED_SHARE, withheld: 0.0, balance_ns: 0.0, updated_ns: now_ns }
     }
 
     /// The account with the most savings that it can hold.
@@ -41,7 +43,8 @@ impl Account {
     }
 
     pub fn balance_ns(&self, now_ns: u64) -> f64 {
-        let earned_ns = self.share * now_ns.saturating_sub(self.updated_ns) as f64;
+        let passed_ns = now_ns.saturating_sub(self.updated_ns) as f64;
+        let earned_ns = (self.share - self.withheld).max(0.0) * passed_ns;
         (self.balance_ns + earned_ns).min(self.share * MAX_SAVINGS_NS)
     }
 
@@ -58,6 +61,11 @@ impl Account {
     pub fn set_budget(&mut self, budget: f64, now_ns: u64) {
         self.spend(0.0, now_ns);
         self.share = budget * PLANNED_SHARE;
+    }
+
+    pub fn withhold(&mut self, share: f64, now_ns: u64) {
+        self.spend(0.0, now_ns);
+        self.withheld = share;
     }
 
     /// The probability that a sample opens a window of this cost: 1 with ten windows saved up, and
@@ -77,6 +85,8 @@ pub struct Accounts {
     pub loader: Account,
     /// A copy of the one that all JVMs share.
     pub host: Account,
+    /// The part of their earnings that upkeep leaves to windows.
+    pub windows_part: f64,
 }
 
 impl Accounts {

@@ -15,6 +15,7 @@ mod pool;
 #[cfg(test)]
 mod simulator;
 mod timetable;
+mod upkeep;
 
 use fastrand::Rng;
 
@@ -25,6 +26,7 @@ use self::picker::Picker;
 pub use self::picker::{Pick, Shape};
 use self::timetable::Timetable;
 pub use self::timetable::{Failure, Reached};
+use self::upkeep::{Division, Upkeep};
 use crate::recording::Draw;
 
 /// The calls in a window, unless the user says otherwise. Calls that follow each other are alike,
@@ -35,6 +37,11 @@ const DEFAULT_LENGTH: u32 = 16;
 /// Being watched makes a thread's context switches more expensive. A window stops taking calls once
 /// its debt would take this long to repay, and abandons the call in progress at four times that.
 const MAX_DEBT_NS: f64 = 0.25e9;
+
+/// However high the upkeep, windows keep this part of the budget, or no call would be timed. Named
+/// methods keep more, since they are what the user came for.
+const LEAST_WINDOWS_PART: f64 = 0.2;
+const LEAST_NAMED_WINDOWS_PART: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -129,6 +136,7 @@ pub struct Outcome {
 pub struct Scheduler {
     settings: Settings,
     accounts: Accounts,
+    upkeep: Upkeep,
     /// How much more windows have recently spent than guesses at slow calls.
     windows_lead_ns: u64,
     random: Rng,
@@ -141,7 +149,8 @@ impl Scheduler {
         let own = Account::new(settings.budget, now_ns);
         Self {
             settings,
-            accounts: Accounts { jvm: own, loader: own, host },
+            accounts: Accounts { jvm: own, loader: own, host, windows_part: 1.0 },
+            upkeep: Upkeep::new(now_ns),
             windows_lead_ns: 0,
             random: Rng::with_seed(seed),
             picker: Picker::new(settings, now_ns),
@@ -154,6 +163,24 @@ impl Scheduler {
         for account in [&mut self.accounts.jvm, &mut self.accounts.loader] {
             account.set_budget(self.settings.budget * cores.max(1.0), now_ns);
         }
+    }
+
+    /// Takes the CPU time of the loader, the tracepoints and the agent since the last call.
+    pub fn note_upkeep(&mut self, cost_ns: u64, now_ns: u64) {
+        self.upkeep.note(cost_ns, now_ns);
+    }
+
+    /// From now on, windows get only what the recent upkeep leaves.
+    pub fn pay_for_upkeep(&mut self, now_ns: u64) -> Division {
+        let least_part =
+            if self.settings.is_named { LEAST_NAMED_WINDOWS_PART } else { LEAST_WINDOWS_PART };
+        let division = self.upkeep.divide(self.share(), least_part);
+        let Accounts { jvm, loader, windows_part, .. } = &mut self.accounts;
+        *windows_part = division.windows_part;
+        jvm.withhold(division.withheld, now_ns);
+        // A window that sees no call costs only the loader.
+        loader.withhold(loader.share() * (1.0 - division.windows_part), now_ns);
+        division
     }
 
     /// The share of the time that tracing may take from the JVM.
@@ -195,7 +222,13 @@ impl Scheduler {
         self.accounts.loader = self.accounts.loader.with_savings();
     }
 
+    /// For probes other than those of windows.
     pub fn spend(&mut self, host: &mut Account, tid: u32, cost_ns: u64, now_ns: u64) {
+        self.upkeep.note_first_claim(cost_ns);
+        self.debit(host, tid, cost_ns, now_ns);
+    }
+
+    fn debit(&mut self, host: &mut Account, tid: u32, cost_ns: u64, now_ns: u64) {
         let thread = self.timetable.account_of(tid);
         for account in [&mut self.accounts.jvm, &mut *host].into_iter().chain(thread) {
             account.spend(cost_ns as f64, now_ns);
@@ -215,7 +248,7 @@ impl Scheduler {
 
     pub fn note_progress(&mut self, host: &mut Account, tid: u32, new: Progress, now_ns: u64) {
         if new.cost_ns != 0 {
-            self.spend(host, tid, new.cost_ns, now_ns);
+            self.debit(host, tid, new.cost_ns, now_ns);
             let most_ns = (self.share() * 4.0 * MAX_DEBT_NS) as u64;
             self.windows_lead_ns = (self.windows_lead_ns + new.cost_ns).min(most_ns);
         }
@@ -302,7 +335,7 @@ impl Scheduler {
 
     /// The probability with which each sample should be offered to [`Scheduler::pick`].
     pub fn window_probability(&self, now_ns: u64) -> f64 {
-        let Accounts { jvm, loader, host } = &self.accounts;
+        let Accounts { jvm, loader, host, .. } = &self.accounts;
         let window_ns = self.settings.window_ns();
         let of_loader = loader.window_probability(LOADER_NS_PER_WINDOW, now_ns);
         let of_threads = [jvm, host].map(|account| account.window_probability(window_ns, now_ns));

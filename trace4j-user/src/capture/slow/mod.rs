@@ -1,7 +1,8 @@
 //! Catches the calls that take the threshold or longer, on every thread and with no method named.
 //!
 //! A thread's *task* is what its loop is doing now, such as serving one request (`Piece` on the
-//! kernel's side). The kernel tracks the age of each task. The loader polls those ages, takes the
+//! kernel's side). The kernel tracks the age of each task. The loader polls those ages, or lets
+//! the kernel's patrol do so while all are young. It takes the
 //! stack of an old task, and watches the return address of its outermost call that is not a loop.
 //!
 //! This module holds what is known of each thread, and `traced/slow` does the polling.
@@ -42,6 +43,10 @@ const POLL_INTERVAL_SHARE: f64 = 0.6;
 const EAGER_POLL_INTERVAL_SHARE: f64 = 0.25;
 const EAGER_NS: u64 = 10_000_000_000;
 
+pub fn usual_poll_interval_ns(threshold_ns: u64) -> u64 {
+    (threshold_ns as f64 * POLL_INTERVAL_SHARE) as u64
+}
+
 /// How much a poll matters. The value is the debt, in seconds, that the loader's account may have.
 #[derive(Clone, Copy)]
 pub enum Urgency {
@@ -66,6 +71,8 @@ pub struct SlowCalls {
     pub account: Account,
     pub due_ns: u64,
     pub polled_ns: u64,
+    /// `due_ns` counts on the kernel to announce the tasks that grow old.
+    pub needs_patrol: bool,
     pub caught_ns: Option<u64>,
     pub can_guess_early: bool,
     /// Tasks that began before this time have no known start.
@@ -90,6 +97,7 @@ impl SlowCalls {
             account,
             due_ns: 0,
             polled_ns: 0,
+            needs_patrol: false,
             caught_ns: None,
             can_guess_early: true,
             resumed_ns: 0,
@@ -107,8 +115,10 @@ impl SlowCalls {
         let is_eager = self.caught_ns.is_some_and(|caught_ns| now_ns < caught_ns + EAGER_NS)
             && self.can_guess_early
             && self.account.savings_ns(now_ns) > 0.0;
-        (self.threshold_ns as f64
-            * if is_eager { EAGER_POLL_INTERVAL_SHARE } else { POLL_INTERVAL_SHARE }) as u64
+        match is_eager {
+            true => (self.threshold_ns as f64 * EAGER_POLL_INTERVAL_SHARE) as u64,
+            false => usual_poll_interval_ns(self.threshold_ns),
+        }
     }
 
     /// Shifts the poll times past a pause of the benchmark.

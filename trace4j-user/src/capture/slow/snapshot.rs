@@ -14,6 +14,8 @@ use crate::recording::{FrameKind, StackState};
 /// An interpreted frame reaches at least this far below the slot of its return address.
 const FIXED_FRAME_BYTES: u64 = 64;
 
+const USUAL_DEPTH: usize = 64;
+
 pub struct StackSnapshot {
     pub path: Path,
     /// The Java frames, root first.
@@ -32,7 +34,8 @@ pub struct WatchableFrame {
 /// The Java frames of a path, root first.
 pub fn java_frames(path: &Path) -> Vec<Rc<Node>> {
     let nodes = std::iter::successors(path.as_ref(), |node| node.parent.as_ref());
-    let mut frames = Vec::from_iter(nodes.filter(|it| it.location.kind.tier().is_some()).cloned());
+    let mut frames = Vec::with_capacity(USUAL_DEPTH);
+    frames.extend(nodes.filter(|it| it.location.kind.tier().is_some()).cloned());
     frames.reverse();
     frames
 }
@@ -43,7 +46,8 @@ impl StackSnapshot {
         let frames = java_frames(&stack.path);
         let is_physical =
             |depth: &usize| matches!(frames[*depth].location.kind, FrameKind::Java(_));
-        let depths = Vec::from_iter((0..frames.len()).filter(is_physical));
+        let mut depths = Vec::with_capacity(stack.java_frames.len());
+        depths.extend((0..frames.len()).filter(is_physical));
         let is_whole = stack.state == StackState::Whole && depths.len() == stack.java_frames.len();
         let physical = depths.into_iter().zip(stack.java_frames.iter().rev().cloned()).collect();
         (is_whole && !frames.is_empty()).then_some(Self {

@@ -39,6 +39,10 @@ impl Traced {
                 self.namer.agent_stub(address, size_bytes, name)
             }
             Message::ThreadName { time_ns, java_thread, name, .. } => {
+                // The agent may be leaving out others, which only polls can find.
+                if self.threads.tid_at(java_thread).is_none() {
+                    self.polling.thread_found_ns = now_ns;
+                }
                 self.threads.name_from_agent(&self.jvm, java_thread, name, time_ns.min(now_ns));
             }
             Message::GcPause { start_ns: from_ns, duration_ns } if from_ns >= start_ns => {

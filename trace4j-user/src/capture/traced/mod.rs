@@ -22,7 +22,7 @@ use self::warnings::{Limit, Warnings};
 use super::aim::Named;
 use super::calls::SentPaths;
 use super::kernel::Tables;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Paused};
 use super::losses::{self, Losses};
 use super::remounts::{HeldParts, Remounts};
 use super::requests::Requests;
@@ -31,15 +31,21 @@ use super::session::FLUSH_INTERVAL_NS;
 use super::shared::Shared;
 use super::sink::JvmLabel;
 use super::slow::SlowCalls;
+use super::thread_cpu_ns;
 use super::threads::Threads;
 use super::window::OpenWindow;
 use crate::hotspot::Hotspot;
 use crate::naming::{Namer, PhysicalFrame, Written};
-use crate::recording::{Jvm, Loss, Overhead, Pod, Reach, Record, slow_threshold_ns};
+use crate::recording::{
+    Jvm, Loss, OtherCosts, Overhead, Pod, Reach, Record, START_UP_NS, slow_threshold_ns,
+};
 
 /// This many samples of a named method on unknown threads, between two flushes, suggest that
 /// threads end before they are found.
 const SAMPLES_TO_SUSPECT_SHORT_THREADS: u32 = 5;
+
+/// With its caches cold, the loader takes about as long to wake as this many interrupts do.
+const INTERRUPTS_PER_WAKE_UP: u64 = 4;
 
 /// A sample that the kernel drew to open a window.
 struct Drawn {
@@ -78,6 +84,8 @@ pub struct Traced {
     losses: Losses,
     event_samples_skipped: u32,
     pub polling: Polling,
+    /// When something other than a poll for slow calls is due.
+    review_due_ns: u64,
     pub warnings: Warnings,
     drawn: Vec<Drawn>,
     samples_on_unknown_threads: u32,
@@ -140,7 +148,8 @@ impl Traced {
             sent_paths: SentPaths::default(),
             losses: Losses::default(),
             event_samples_skipped: 0,
-            polling: Polling::new(now_ns),
+            polling: Polling::new(options.budget, now_ns),
+            review_due_ns: 0,
             warnings: Warnings::default(),
             drawn: Vec::new(),
             samples_on_unknown_threads: 0,
@@ -165,17 +174,11 @@ impl Traced {
     pub fn review(&mut self, shared: &mut Shared, now_ns: u64) {
         let current_at_ns = self.polling.polled_ns;
         if self.polling.begin_poll_if_due(self.named.as_ref(), now_ns) {
-            self.ledger.follow_cpu(now_ns);
-            shared.kernel.tables.set_least_periods(self.index, shared.thinning.least_periods());
-            self.scheduler.set_busy_cores(self.ledger.busy_cores, shared.unpaused(now_ns));
-            self.limit_event_samples(shared, now_ns.saturating_sub(current_at_ns), now_ns);
-            self.refresh_threads(shared, current_at_ns.max(self.label.jvm.attached_ns), now_ns);
-            if let Some(named) = &mut self.named {
-                let sources = (&*self.jvm, &mut self.namer, &mut shared.paths);
-                self.warnings.extend(named.refresh(sources, &mut self.losses, now_ns));
-                self.scheduler.set_targets(named.active(), shared.unpaused(now_ns));
-                self.scheduler.set_callees(named.callees());
-            }
+            let start_cpu_ns = thread_cpu_ns();
+            self.poll_changes(shared, current_at_ns, now_ns);
+            let waking_ns = INTERRUPTS_PER_WAKE_UP * shared.costs.typical.tick_ns;
+            let budget = shared.options.budget * self.ledger.busy_cores.max(1.0);
+            self.polling.end_poll(thread_cpu_ns() - start_cpu_ns + waking_ns, budget, now_ns);
         }
         self.threads.pools.drain(..).for_each(|(tid, pool)| self.scheduler.move_thread(tid, pool));
         self.review_windows(shared, current_at_ns, now_ns);
@@ -186,12 +189,42 @@ impl Traced {
         self.warn_of_virtual_threads(shared, now_ns);
     }
 
+    /// The previous poll was at `polled_ns`.
+    fn poll_changes(&mut self, shared: &mut Shared, polled_ns: u64, now_ns: u64) {
+        self.ledger.follow_cpu(now_ns);
+        shared.kernel.tables.set_least_periods(self.index, shared.thinning.least_periods());
+        self.scheduler.set_busy_cores(self.ledger.busy_cores, shared.unpaused(now_ns));
+        self.limit_event_samples(shared, now_ns.saturating_sub(polled_ns), now_ns);
+        self.threads.is_sparing = self.polling.is_sparing(now_ns);
+        if self.threads.is_sparing {
+            self.warnings.hit(Limit::Churn);
+        }
+        self.refresh_threads(shared, polled_ns.max(self.label.jvm.attached_ns), now_ns);
+        if let Some(named) = &mut self.named {
+            let sources = (&*self.jvm, &mut self.namer, &mut shared.paths);
+            self.warnings.extend(named.refresh(sources, &mut self.losses, now_ns));
+            self.scheduler.set_targets(named.active(), shared.unpaused(now_ns));
+            self.scheduler.set_callees(named.callees());
+        }
+    }
+
     /// Writes the windows that were disarmed, and opens new ones. Returns when to come again.
     pub fn advance(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
         self.write_closed_windows(shared, now_ns);
-        let next_poll_ns =
-            self.polling.polled_ns + self.polling.interval_ns(self.named.as_ref(), now_ns);
-        self.open_windows(shared, now_ns).min(next_poll_ns).min(self.slow.due_ns)
+        let next_poll_ns = self.polling.due_ns(self.named.as_ref(), now_ns);
+        self.review_due_ns = self.open_windows(shared, now_ns).min(next_poll_ns);
+        self.review_due_ns.min(self.slow.due_ns)
+    }
+
+    /// Returns when to come again, unless [`Traced::review`] has work to do now. Most polls for slow
+    /// calls find nothing, and stacks cost far less to name if they are left to gather in the ring.
+    pub fn glance(&mut self, shared: &Shared, now_ns: u64) -> Option<u64> {
+        let is_quiet = now_ns < self.review_due_ns
+            && !self.polling.wants_poll(now_ns)
+            && self.windows.is_empty()
+            && !self.virtual_threads.is_watched()
+            && self.poll_young_tasks(shared, now_ns);
+        is_quiet.then(|| self.review_due_ns.min(self.slow.due_ns))
     }
 
     /// Limits samples of `--event` to half of what the JVM earns between two polls. Windows need
@@ -245,7 +278,11 @@ impl Traced {
             self.virtual_threads.note_thread(pool);
         }
         changes.agents.into_iter().for_each(|tid| self.ledger.add_agent_thread(tid));
-        self.scheduler.set_missing_threads(self.threads.without_room.len());
+        self.scheduler.set_missing_threads(self.threads.missing());
+        self.losses.add(losses::THREADS_PASSED_OVER, changes.passed_over);
+        if changes.passed_over != 0 {
+            self.polling.thread_found_ns = now_ns;
+        }
         self.losses.add(losses::THREADS_UNWATCHED, changes.without_room);
         if changes.without_room != 0 {
             self.warnings.hit(Limit::ThreadTable);
@@ -303,6 +340,20 @@ impl Traced {
         self.ledger.new_agent_cpu_ns()
     }
 
+    /// Returns the share of the time that is now withheld from the JVM's windows.
+    pub fn charge_upkeep(&mut self, shared: &Shared, costs: &OtherCosts) -> f64 {
+        let now_ns = shared.unpaused(costs.end_ns);
+        self.scheduler.note_upkeep(costs.sum_ns(), now_ns);
+        if costs.end_ns < self.label.jvm.attached_ns + START_UP_NS {
+            return 0.0;
+        }
+        let division = self.scheduler.pay_for_upkeep(now_ns);
+        if division.is_short {
+            self.warnings.hit(Limit::Upkeep);
+        }
+        division.withheld
+    }
+
     pub fn forget_unused(&mut self, file: u32, now_ns: u64) {
         if let Some(collections) = self.jvm.collections() {
             self.sent_paths.forget_unused(collections, now_ns);
@@ -310,16 +361,17 @@ impl Traced {
         self.namer.forget_unused(file);
     }
 
-    /// Returns the JVM's CPU time, for [`Traced::resume`].
-    pub fn pause(&mut self, shared: &mut Shared) -> io::Result<u64> {
+    /// Returns what [`Traced::resume`] needs.
+    pub fn pause(&mut self, shared: &mut Shared) -> io::Result<Paused> {
         self.drop_slow_calls(shared);
         self.windows.values_mut().try_for_each(OpenWindow::pause)?;
-        Ok(self.ledger.jvm_cpu_ns())
+        Ok(self.ledger.pause())
     }
 
-    pub fn resume(&mut self, tables: &Tables, paused_ns: u64, cpu_ns: u64) -> io::Result<()> {
-        self.ledger.skip(paused_ns, cpu_ns);
-        self.polling.polled_ns += paused_ns;
+    pub fn resume(&mut self, tables: &Tables, paused_ns: u64, paused: Paused) -> io::Result<()> {
+        self.ledger.skip(paused_ns, paused);
+        self.polling.resume(paused_ns, crate::capture::now_ns());
+        self.review_due_ns = self.review_due_ns.saturating_add(paused_ns);
         self.remounts.lose_signs(crate::capture::now_ns());
         self.slow.resume(paused_ns, crate::capture::now_ns());
         self.windows.values_mut().try_for_each(|window| window.resume(tables, paused_ns))

@@ -1,9 +1,11 @@
 //! How often the loader polls a JVM's threads, its named methods and the ring.
 //!
 //! Each poll takes a busy host's CPU from the JVM for 0.1 to 0.5 ms, so they are rare while nothing
-//! changes.
+//! changes. While much changes, they are held to a part of the budget.
 
 use crate::capture::aim::Named;
+use crate::capture::schedule::Account;
+use crate::recording::START_UP_NS;
 
 const MS: u64 = 1_000_000;
 
@@ -28,7 +30,19 @@ const IDLE_NS: u64 = 500 * MS;
 const RECENT_NS: u64 = 1_000 * MS;
 const SETTLING_NS: u64 = 5_000 * MS;
 
+const PART_OF_BUDGET: f64 = 0.25;
+
+/// What polls may take beyond that during start-up, when every thread and class is new.
+const START_UP_LOAN_NS: u64 = 2_000 * MS;
+
+/// Later they may spend this much of their earnings in advance, for a pool that starts or an
+/// application that is deployed. From half of it on, new threads have to outlive a poll.
+const MAX_DEBT_NS: f64 = 30e9;
+
 pub struct Polling {
+    account: Account,
+    loan_left_ns: u64,
+    start_up_ends_ns: u64,
     pub has_agent: bool,
     /// The agent has reported a thread's name or new code since the last poll.
     pub has_changes: bool,
@@ -40,8 +54,11 @@ pub struct Polling {
 }
 
 impl Polling {
-    pub(super) fn new(now_ns: u64) -> Self {
+    pub(super) fn new(budget: f64, now_ns: u64) -> Self {
         Self {
+            account: Account::new(PART_OF_BUDGET * budget, now_ns),
+            loan_left_ns: START_UP_LOAN_NS,
+            start_up_ends_ns: now_ns + START_UP_NS,
             has_agent: false,
             has_changes: false,
             polled_ns: 0,
@@ -79,14 +96,81 @@ impl Polling {
         }
     }
 
+    /// The earliest time at which the budget allows a poll.
+    fn affordable_ns(&self, now_ns: u64) -> u64 {
+        match -self.account.savings_ns(now_ns) - MAX_DEBT_NS {
+            // Rounded up, so that the poll is affordable by then.
+            excess_ns if excess_ns > 0.0 => now_ns + excess_ns as u64 + MS,
+            _ => 0,
+        }
+    }
+
+    pub(super) fn due_ns(&self, named: Option<&Named>, now_ns: u64) -> u64 {
+        let interval_ns = if self.has_changes { 0 } else { self.interval_ns(named, now_ns) };
+        (self.polled_ns + interval_ns).max(self.affordable_ns(now_ns))
+    }
+
+    /// Whether the agent's news call for a poll now.
+    pub(super) fn wants_poll(&self, now_ns: u64) -> bool {
+        self.has_changes && self.affordable_ns(now_ns) == 0
+    }
+
+    pub(super) fn is_sparing(&self, now_ns: u64) -> bool {
+        self.account.savings_ns(now_ns) < -MAX_DEBT_NS / 2.0
+    }
+
     /// Returns whether to poll now. A poll that is nearly due runs early, while the loader is awake
     /// anyway.
     pub(super) fn begin_poll_if_due(&mut self, named: Option<&Named>, now_ns: u64) -> bool {
         let is_due = now_ns >= self.polled_ns + self.interval_ns(named, now_ns) * 3 / 4;
-        let should_poll = std::mem::take(&mut self.has_changes) || is_due;
+        let should_poll = (self.has_changes || is_due) && self.affordable_ns(now_ns) == 0;
         if should_poll {
-            self.polled_ns = now_ns;
+            (self.polled_ns, self.has_changes) = (now_ns, false);
         }
         should_poll
+    }
+
+    /// `budget` is the JVM's, for all the cores that it keeps busy.
+    pub(super) fn end_poll(&mut self, cost_ns: u64, budget: f64, now_ns: u64) {
+        let lent_ns =
+            if now_ns < self.start_up_ends_ns { cost_ns.min(self.loan_left_ns) } else { 0 };
+        self.loan_left_ns -= lent_ns;
+        self.account.set_budget(PART_OF_BUDGET * budget, now_ns);
+        self.account.spend((cost_ns - lent_ns) as f64, now_ns);
+    }
+
+    /// Leaves out a pause of the benchmark.
+    pub(super) fn resume(&mut self, paused_ns: u64, now_ns: u64) {
+        self.polled_ns += paused_ns;
+        self.account.spend(self.account.share() * paused_ns as f64, now_ns);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The CPU time of the polls in each ten seconds, while something changes all the time.
+    fn spent_under_churn_ns(poll_ns: u64) -> [u64; 10] {
+        let (mut polling, mut spent_ns, mut now_ns) = (Polling::new(0.01, 0), [0; 10], 0);
+        while let Some(spent_ns) = spent_ns.get_mut((now_ns / START_UP_NS) as usize) {
+            assert!(polling.begin_poll_if_due(None, now_ns) || now_ns == 0);
+            now_ns += poll_ns;
+            *spent_ns += poll_ns;
+            polling.end_poll(poll_ns, 0.01, now_ns);
+            polling.has_changes = true;
+            now_ns = polling.due_ns(None, now_ns).max(now_ns);
+        }
+        assert!(polling.is_sparing(now_ns) && !polling.is_sparing(now_ns + 2 * START_UP_NS));
+        spent_ns
+    }
+
+    #[test]
+    fn endless_churn_takes_the_loan_and_then_a_quarter_of_the_budget() {
+        for poll_ns in [MS / 10, 5 * MS] {
+            let [first_ns, later_ns @ ..] = spent_under_churn_ns(poll_ns);
+            assert!((2_000 * MS..2_100 * MS).contains(&first_ns), "{first_ns}");
+            assert!(later_ns.iter().all(|ns| (20 * MS..=25 * MS).contains(ns)), "{later_ns:?}");
+        }
     }
 }

@@ -7,6 +7,8 @@ pub(super) enum Limit {
     ThreadTable,
     ShortThreads,
     Budget,
+    Upkeep,
+    Churn,
     Turns,
     Faults,
     Graal,
@@ -37,6 +39,14 @@ impl Limit {
             Self::Budget => {
                 "the named calls are too frequent to time them all, so they are sampled; a higher \
                  --budget times more"
+            }
+            Self::Upkeep => {
+                "catching slow calls and taking samples leave little of the budget, or none, so few \
+                 calls are timed; a higher --budget times more"
+            }
+            Self::Churn => {
+                "warning: threads or classes come and go faster than the budget can follow, so \
+                 short threads go unwatched and new code is found late; raise --budget"
             }
             Self::Turns => {
                 "the named methods take turns on each thread, so only some calls of each are \

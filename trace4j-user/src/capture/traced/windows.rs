@@ -174,7 +174,7 @@ impl Traced {
     /// Returns when more will be due.
     pub(super) fn open_windows(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
         let drawn = std::mem::take(&mut self.drawn);
-        if shared.is_ending {
+        if shared.is_ending || shared.kernel.without.windows {
             return u64::MAX;
         }
         let unpaused_ns = shared.unpaused(now_ns);

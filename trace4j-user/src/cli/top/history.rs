@@ -41,7 +41,7 @@ impl Files {
     }
 
     pub fn frame(&self, status: Status, pid: Option<u32>, own: &OwnChoice) -> Result<Frame> {
-        Frame::new(&self.newest(FILES_SHOWN), status.jvms, status.overhead, pid, own)
+        Frame::new(&self.newest(FILES_SHOWN), status.jvms, pid, own)
     }
 
     /// Copies them into a new folder, which the reading commands take as one recording. Returns

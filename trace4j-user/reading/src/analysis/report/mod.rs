@@ -27,6 +27,7 @@ pub use self::findings::{Finding, FindingKind};
 use self::gain::Gain;
 pub use self::paths::{PathChoice, PathRow};
 pub use self::quality::{Cost, Inference, Quality, Stacks};
+pub(crate) use self::whole_overhead::Shares;
 use self::whole_overhead::WholeOverhead;
 use super::estimate::{nearest, unmounted_calls};
 use super::profile::{Profile, Sampled, TimeSplit, ratio};

@@ -173,7 +173,7 @@ fn the_whole_overhead_is_of_the_seconds_that_have_all_its_parts() {
                 made.writer.push_other_costs(costs);
             }
         }
-        let it = report(made, Metric::Wall).whole_overhead?;
+        let it = report(made, Metric::Wall).whole_overhead?.all;
         Some([it.share, it.probes_share, it.loader_share, it.tracepoints_share, it.agent_share])
     };
     assert_eq!(whole_overhead(2), Some([0.03, 0.006, 0.02, 0.003, 0.001]));

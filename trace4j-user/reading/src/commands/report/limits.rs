@@ -1,5 +1,6 @@
 //! The end of a report: what was not resolved or not seen, and what tracing cost.
 
+use crate::analysis::report::Shares;
 use crate::analysis::report::{MethodRow, Report};
 use crate::analysis::{Metric, short_name};
 use crate::commands::page::{Page, Tone, counted};
@@ -203,31 +204,53 @@ fn harmless(report: &Report) -> Option<String> {
         && quality.inference.wrong == 0
         && lost <= (report.samples + report.invocations) / 20;
     let (share, budget) = (percent(cost.share), percent(cost.budget));
-    let whole = report.whole_overhead.as_ref().map(|whole| percent(whole.share));
-    let whole = whole.map_or_else(String::new, |share| format!("{share} overhead in all; "));
-    is_harmless.then(|| {
-        format!("{whole}probes took {share}, of a budget of {budget}; --tracing has details")
-    })
+    let probes = format!("probes took {share}, of a budget of {budget}");
+    let account = match &report.whole_overhead {
+        None => probes,
+        Some(whole) => match &whole.after_start_up {
+            None => format!("{} overhead with start-up; {probes}", percent(whole.all.share)),
+            Some(later) if later.share > cost.budget => return None,
+            Some(later) => {
+                format!("{} overhead after start-up, of a budget of {budget}", percent(later.share))
+            }
+        },
+    };
+    is_harmless.then(|| format!("{account}; --tracing has details"))
+}
+
+fn parts_of(whole: &Shares) -> String {
+    let [probes, loader, tracepoints, agent] =
+        [whole.probes_share, whole.loader_share, whole.tracepoints_share, whole.agent_share]
+            .map(percent);
+    format!(
+        "probes {probes}, the trace4j process {loader}, scheduler tracepoints {tracepoints}, the \
+         agent {agent}"
+    )
 }
 
 fn tracing(report: &Report) -> Vec<(&'static str, Tone, String)> {
     let (quality, whole) = (&report.quality, &report.whole_overhead);
     let mut lines = Vec::new();
     let loader = format!("trace4j itself used {} of a core", percent(quality.loader_cpu_share));
-    if let Some(whole) = whole {
-        let [share, probes, loader, tracepoints, agent] = [
-            whole.share,
-            whole.probes_share,
-            whole.loader_share,
-            whole.tracepoints_share,
-            whole.agent_share,
-        ]
-        .map(percent);
-        let text = format!(
-            "{share} in all: probes {probes}, the trace4j process {loader}, scheduler tracepoints \
-             {tracepoints}, the agent {agent}"
-        );
-        lines.push(("overhead", Tone::Plain, text));
+    if let Some((whole, cost)) = whole.as_ref().zip(quality.overhead.as_ref()) {
+        let all = percent(whole.all.share);
+        lines.push(match &whole.after_start_up {
+            None => {
+                let text = format!("{all} with start-up: {}", parts_of(&whole.all));
+                ("overhead", Tone::Plain, text)
+            }
+            Some(later) => {
+                let is_over = later.share > cost.budget;
+                let text = format!(
+                    "{} after start-up, {} the budget of {}: {}. With start-up, {all}",
+                    percent(later.share),
+                    if is_over { "over" } else { "within" },
+                    percent(cost.budget),
+                    parts_of(later)
+                );
+                ("overhead", if is_over { Tone::Bad } else { Tone::Plain }, text)
+            }
+        });
     }
     lines.push(match &quality.overhead {
         Some(cost) => {

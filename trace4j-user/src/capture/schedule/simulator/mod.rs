@@ -23,6 +23,12 @@ const LEAST_HELD: f64 = 0.9;
 const LEAST_SHOWN: f64 = 0.25;
 const MOST_BIAS: f64 = 0.05;
 
+/// More than the whole budget, so that windows are down to their least after start-up.
+const HIGH_UPKEEP: f64 = 0.02;
+
+/// Without that upkeep, probes take over 0.7% of the servers that are run with it.
+const MOST_SPENT_BESIDE_UPKEEP: f64 = 0.0065;
+
 /// What the runs have shown of one figure.
 #[derive(Clone, Default)]
 struct Tally {
@@ -77,13 +83,14 @@ fn judge(view: &View, method: u64, truth: [f64; 5], tallies: &mut [Tally; 5]) {
 }
 
 /// Returns what is wrong. With none named, the four methods of a request are judged.
-fn simulate(servers: &[Server], named: &[u64], runs: u64) -> Vec<String> {
+fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<String> {
     let judged = if named.is_empty() { &[HANDLE, PARSE, QUERY, RENDER] } else { named };
     let (mut tallies, mut spent_ns) = (<[Tally; 5]>::default(), 0);
     for (index, server) in servers.iter().enumerate() {
         let truths = Vec::from_iter(judged.iter().map(|method| truth(server, *method)));
         for run in 0..RUNS_PER_SERVER {
             let mut tracer = Tracer::new(server, named, index as u64 * RUNS_PER_SERVER + run);
+            tracer.upkeep = upkeep;
             let view = tracer.record().open();
             spent_ns += tracer.spent_ns;
             for (method, truth) in judged.iter().zip(&truths) {
@@ -92,9 +99,12 @@ fn simulate(servers: &[Server], named: &[u64], runs: u64) -> Vec<String> {
         }
     }
     let spent = spent_ns as f64 / (runs * RUN_NS) as f64;
-    let mut faults = Vec::from_iter((spent > 0.01).then(|| format!("it spent {spent:.4}")));
+    let most_spent = if upkeep == 0.0 { 0.01 } else { MOST_SPENT_BESIDE_UPKEEP };
+    let mut faults = Vec::from_iter((spent > most_spent).then(|| format!("it spent {spent:.4}")));
     let mut line = format!("{named:?} spent {:.2}%", 100.0 * spent);
-    for (name, tally) in FIGURES.into_iter().zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
+    // With windows at their least, too few runs have a p99 to judge it by.
+    let figures = FIGURES.into_iter().filter(|name| upkeep == 0.0 || *name != "p99");
+    for (name, tally) in figures.zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
         let count = tally.ratios.len() as f64;
         let bias = tally.ratios.iter().sum::<f64>() / count - 1.0;
         let close =
@@ -121,12 +131,13 @@ fn simulate(servers: &[Server], named: &[u64], runs: u64) -> Vec<String> {
     faults
 }
 
-fn check(make: fn(&mut Rng) -> Server) {
+fn check(make: fn(&mut Rng) -> Server, upkeep: f64) {
     let runs = std::env::var("TRACE4J_SIMULATIONS").map_or(RUNS, |runs| runs.parse().unwrap());
     let seeds = 0..runs / RUNS_PER_SERVER;
     let servers = Vec::from_iter(seeds.map(|seed| make(&mut Rng::with_seed(seed))));
     let ways: [&[u64]; 3] = [&[], &[QUERY], &[HANDLE, RENDER]];
-    let faults = Vec::from_iter(ways.into_iter().flat_map(|named| simulate(&servers, named, runs)));
+    let faults =
+        Vec::from_iter(ways.into_iter().flat_map(|named| simulate(&servers, named, upkeep, runs)));
     assert_eq!(faults, [""; 0]);
 }
 
@@ -134,7 +145,7 @@ macro_rules! simulations {
     ($($server:ident),*) => {$(
         #[test]
         fn $server() {
-            check(servers::$server);
+            check(servers::$server, 0.0);
         }
     )*};
 }
@@ -151,3 +162,13 @@ simulations!(
     incident,
     surging
 );
+
+#[test]
+fn steady_with_high_upkeep() {
+    check(servers::steady, HIGH_UPKEEP);
+}
+
+#[test]
+fn throttled_with_high_upkeep() {
+    check(servers::throttled, HIGH_UPKEEP);
+}

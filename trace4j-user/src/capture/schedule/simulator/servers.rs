@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 use fastrand::Rng;
 
 use crate::analysis::synthetic::{MS, SECOND, START_NS, US};
+use crate::recording::{JvmId, Throttled};
 
 /// A method's number is its index. Every thread is in `run` for all its life.
 pub const METHODS: [&str; 5] = ["S.run", "S.handle", "S.parse", "S.query", "S.render"];
@@ -86,6 +87,15 @@ pub struct Server {
 }
 
 impl Server {
+    /// What its cgroup says of the whole run.
+    pub fn throttled(&self, jvm: JvmId) -> Option<Throttled> {
+        let (periods, end_ns) = (RUN_NS / QUOTA_PERIOD_NS, START_NS + RUN_NS);
+        let throttled_ns = periods * (QUOTA_PERIOD_NS - QUOTA_NS);
+        let throttled =
+            Throttled { jvm, end_ns, periods, throttled_periods: periods, throttled_ns };
+        self.is_throttled.then_some(throttled)
+    }
+
     /// From the server's own clock to the tracer's.
     pub fn real_ns(&self, own_ns: u64) -> u64 {
         let stopped_ns = own_ns / QUOTA_NS * (QUOTA_PERIOD_NS - QUOTA_NS);

@@ -11,6 +11,7 @@ use crate::analysis::synthetic::{MS, START_NS, Synthetic, US};
 use crate::capture::schedule::{
     Account, Jitter, Order, Outcome, Pick, Reached, Scheduler, Settings, Verdict,
 };
+use crate::capture::session::FLUSH_INTERVAL_NS;
 use crate::recording::*;
 
 const SAMPLE_PERIOD_NS: u64 = 10_100_000;
@@ -62,6 +63,8 @@ pub struct Tracer<'a> {
     threads_born: usize,
     recorded_threads: BTreeMap<u32, ThreadId>,
     pub spent_ns: u64,
+    /// The share of the time that the loader, the tracepoints and the agent take.
+    pub upkeep: f64,
 }
 
 impl<'a> Tracer<'a> {
@@ -95,6 +98,7 @@ impl<'a> Tracer<'a> {
             threads_born: 0,
             recorded_threads: BTreeMap::new(),
             spent_ns: 0,
+            upkeep: 0.0,
         }
     }
 
@@ -102,10 +106,13 @@ impl<'a> Tracer<'a> {
         let has_new_threads = self.server.threads.last().is_some_and(|last| last.born_ns != 0);
         let poll_ns = if has_new_threads { 5 * MS } else { 250 * MS };
         let (mut now_ns, mut polled_ns, mut next_tick) = (START_NS, START_NS, 0);
-        let mut drawn = Vec::new();
+        let (mut drawn, mut flushed_ns) = (Vec::new(), START_NS);
         while now_ns < START_NS + RUN_NS {
             if now_ns == START_NS || now_ns >= polled_ns + poll_ns {
                 self.find_threads(std::mem::replace(&mut polled_ns, now_ns), now_ns);
+            }
+            if now_ns >= flushed_ns + FLUSH_INTERVAL_NS {
+                self.charge_upkeep(now_ns - std::mem::replace(&mut flushed_ns, now_ns), now_ns);
             }
             self.review(now_ns);
             let (orders, due_ns) = self.scheduler.due_orders(now_ns);
@@ -145,8 +152,16 @@ impl<'a> Tracer<'a> {
             samples.iter().map(|(it, count)| (made.method(METHODS[*it as usize]), *count));
         let samples = samples.collect();
         made.writer.push_reach(Reach { jvm: made.jvm, thread_ns, unarmed_thread_ns, samples });
+        self.server.throttled(made.jvm).into_iter().for_each(|it| made.writer.push_throttled(it));
         made.push(Record::Progress(Progress { time_ns: START_NS + RUN_NS, loader_cpu_ns: 0 }));
         made
+    }
+
+    fn charge_upkeep(&mut self, passed_ns: u64, now_ns: u64) {
+        self.scheduler.note_upkeep((self.upkeep * passed_ns as f64) as u64, now_ns);
+        if now_ns >= START_NS + START_UP_NS {
+            self.scheduler.pay_for_upkeep(now_ns);
+        }
     }
 
     fn find_threads(&mut self, polled_ns: u64, now_ns: u64) {

@@ -55,7 +55,8 @@ impl Timetable {
             false => UNNAMED_SHARE * f64::from(pool.heat / self.heat.max(pool.heat)),
         };
         let own = pool.tids.iter().map(|tid| self.lanes[tid].account);
-        let share = (portion * accounts.jvm.share()).min(own.clone().map(|it| it.share()).sum());
+        let earned = accounts.windows_part * accounts.jvm.share();
+        let share = (portion * earned).min(own.clone().map(|it| it.share()).sum());
         (share, own.map(|it| it.savings_ns(now_ns)).fold(accounts.savings_ns(now_ns), f64::min))
     }
 

@@ -74,6 +74,8 @@ impl Traced {
                 if is_same_task { now_ns + self.slow.poll_interval_ns(now_ns) } else { 0 };
             return;
         };
+        self.losses
+            .add(losses::WAKINGS_UNSEEN, shared.kernel.watch_wakings(now_ns).is_err().into());
         let proven = totals_at(work, proven_ns);
         // A call that lost its watch is found again, and must not get the task's start twice.
         let was_listed =

@@ -8,15 +8,14 @@ mod watches;
 
 use std::rc::Rc;
 
-use nix::time::ClockId;
 use trace4j_ebpf::work::{Mark, Origin, Work};
 
 pub(super) use self::virtual_threads::VirtualThreads;
 use super::Traced;
-use crate::capture::losses;
 use crate::capture::shared::Shared;
 use crate::capture::sink::ThreadLabel;
 use crate::capture::slow::{CALL, Caught, PROBE, Part, StackSnapshot, Urgency, Worker};
+use crate::capture::{losses, thread_cpu_ns};
 use crate::naming::NamedStack;
 use crate::recording::{Activity, Holder, SlowCall, SlowPart};
 
@@ -26,8 +25,18 @@ const POLLS_PER_THRESHOLD: u64 = 10;
 /// A task is polled again after its age divided by this.
 const POLLS_PER_AGE: u64 = 8;
 
+/// The patrol can stop, as when its CPU goes offline, and only a poll notices that.
+const PATROLLED_POLL_NS: u64 = 500_000_000;
+
 /// The longest that one poll may run, so that an incident does not delay reading the ring.
 const MAX_POLL_NS: u64 = 5_000_000;
+
+struct OldTask {
+    tid: u32,
+    due_ns: u64,
+    has_run: bool,
+    urgency: Urgency,
+}
 
 /// A thread's totals at a time, from its `Work` as it is then.
 fn totals_at(work: &Work, now_ns: u64) -> Mark {
@@ -51,14 +60,11 @@ fn takes_a_guess(work: &Work) -> bool {
         && (has_cpu(work) || work.is_preempted != 0)
 }
 
-fn thread_cpu_ns() -> u64 {
-    crate::capture::clock_ns(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
-}
-
 impl Traced {
     /// The thread began no earlier than `since_ns`.
     pub(super) fn add_worker(&mut self, shared: &mut Shared, tid: u32, since_ns: u64, now_ns: u64) {
-        let Some(thread) = self.threads.watchable.get(&tid) else { return };
+        let thread = self.threads.watchable.get(&tid);
+        let Some(thread) = thread.filter(|_| !shared.kernel.without.slow_calls) else { return };
         let threshold_ns = self.slow.threshold_ns;
         let Some(index) = shared.kernel.tables.add_work(thread.table_index, threshold_ns) else {
             return self.losses.add(losses::THREADS_WITHOUT_SLOW_CALLS, 1);
@@ -99,8 +105,7 @@ impl Traced {
     pub(super) fn poll_for_slow_calls(&mut self, shared: &mut Shared, now_ns: u64) {
         self.slow.can_guess_early =
             self.scheduler.can_afford_early_guesses(shared.unpaused(now_ns));
-        let (poll_interval_ns, least_ns) =
-            (self.slow.poll_interval_ns(now_ns), self.slow.threshold_ns / POLLS_PER_THRESHOLD);
+        let poll_interval_ns = self.slow.poll_interval_ns(now_ns);
         if now_ns < self.slow.due_ns && now_ns < self.slow.polled_ns + poll_interval_ns / 2 {
             return;
         }
@@ -108,31 +113,12 @@ impl Traced {
             shared,
             now_ns.saturating_sub(self.slow.polled_ns).min(2 * poll_interval_ns),
         );
-        let (mut due_ns, mut due) = (now_ns + poll_interval_ns, Vec::new());
-        for (tid, index) in &self.slow.roster {
-            let brief = shared.kernel.tables.brief(*index);
-            if brief.is_idle() {
-                continue;
-            }
-            let worker = &self.slow.workers[tid];
-            let began_ns = brief.piece.began.time_ns.max(self.slow.resumed_ns);
-            let old_enough_ns =
-                if worker.follow.is_some() { 0 } else { began_ns + poll_interval_ns };
-            let is_unknown = brief.piece.origin == Origin::THREAD_START;
-            let urgency = if is_unknown { Urgency::Survey } else { Urgency::Call };
-            match old_enough_ns.max(worker.next_poll_ns) {
-                // Anything due sooner is handled now, since sleeping and waking would take about as
-                // long.
-                at_ns if at_ns > now_ns + least_ns / 2 => due_ns = due_ns.min(at_ns),
-                // The youngest first, since older tasks are likelier to still be there at the next
-                // poll.
-                at_ns => due.push((brief.switches == 0, std::cmp::Reverse(at_ns), *tid, urgency)),
-            }
-        }
-        due.sort_unstable_by_key(|(is_survey, age, ..)| (*is_survey, *age));
+        let (mut due, mut due_ns) = self.old_tasks(shared, now_ns);
+        // The youngest first, since older tasks are likelier to still be there at the next poll.
+        due.sort_unstable_by_key(|task| std::cmp::Reverse((task.has_run, task.due_ns)));
         self.slow.holders.clear();
         self.slow.throttling.iter_mut().for_each(|it| it.take_reading(now_ns));
-        for (.., tid, urgency) in due {
+        for OldTask { tid, urgency, .. } in due {
             let at_ns = crate::capture::now_ns();
             if at_ns > now_ns + MAX_POLL_NS {
                 due_ns = at_ns;
@@ -143,7 +129,77 @@ impl Traced {
                 });
             }
         }
-        (self.slow.polled_ns, self.slow.due_ns) = (now_ns, due_ns.max(now_ns + least_ns));
+        self.end_poll(due_ns, now_ns);
+    }
+
+    /// Polls only if that needs nothing from the ring, as no task is old. Returns whether it has.
+    pub(super) fn poll_young_tasks(&mut self, shared: &Shared, now_ns: u64) -> bool {
+        let (due, due_ns) = self.old_tasks(shared, now_ns);
+        let is_quiet = due.is_empty() && self.slow.on_trial.is_empty() && self.slow.watches == 0;
+        if is_quiet {
+            self.slow.throttling.iter_mut().for_each(|it| it.take_reading(now_ns));
+            self.end_poll(due_ns, now_ns);
+        }
+        is_quiet
+    }
+
+    fn end_poll(&mut self, due_ns: u64, now_ns: u64) {
+        let soonest_ns = now_ns + self.slow.threshold_ns / POLLS_PER_THRESHOLD;
+        (self.slow.polled_ns, self.slow.due_ns) = (now_ns, due_ns.max(soonest_ns));
+        self.slow.needs_patrol = due_ns > now_ns + self.slow.poll_interval_ns(now_ns);
+    }
+
+    pub fn needs_patrol(&self) -> bool {
+        self.slow.needs_patrol
+    }
+
+    /// Makes the next review poll the tasks.
+    pub fn note_old_task(&mut self) {
+        self.slow.due_ns = 0;
+    }
+
+    /// The tasks to inspect now, and when the next will be due.
+    fn old_tasks(&self, shared: &Shared, now_ns: u64) -> (Vec<OldTask>, u64) {
+        let (poll_interval_ns, least_ns) =
+            (self.slow.poll_interval_ns(now_ns), self.slow.threshold_ns / POLLS_PER_THRESHOLD);
+        // Trials and throttling are measured from one poll to the next.
+        let patrol_age_ns = shared.patrol_age_ns().filter(|age_ns| {
+            *age_ns < poll_interval_ns
+                && self.slow.on_trial.is_empty()
+                && self.slow.throttling.is_none()
+        });
+        let longest_ns = if patrol_age_ns.is_some() { PATROLLED_POLL_NS } else { poll_interval_ns };
+        let (mut due_ns, mut due) = (now_ns + longest_ns.max(poll_interval_ns), Vec::new());
+        for (tid, index) in &self.slow.roster {
+            let brief = shared.kernel.tables.brief(*index);
+            if brief.is_idle() && patrol_age_ns.is_none() {
+                continue;
+            }
+            let worker = &self.slow.workers[tid];
+            let is_young = |age_ns| now_ns < brief.piece.began.time_ns + age_ns;
+            if worker.follow.is_some() {
+                due_ns = due_ns.min(now_ns + poll_interval_ns);
+            }
+            if brief.is_idle() || worker.follow.is_none() && patrol_age_ns.is_some_and(is_young) {
+                continue;
+            }
+            let began_ns = brief.piece.began.time_ns.max(self.slow.resumed_ns);
+            let old_enough_ns =
+                if worker.follow.is_some() { 0 } else { began_ns + poll_interval_ns };
+            let is_unknown = brief.piece.origin == Origin::THREAD_START;
+            let urgency = if is_unknown { Urgency::Survey } else { Urgency::Call };
+            match old_enough_ns.max(worker.next_poll_ns) {
+                // Anything due sooner is handled now, since sleeping and waking would take about as
+                // long.
+                at_ns if at_ns > now_ns + least_ns / 2 => due_ns = due_ns.min(at_ns),
+                at_ns => {
+                    let has_run = brief.switches != 0;
+                    due_ns = due_ns.min(now_ns + poll_interval_ns);
+                    due.push(OldTask { tid: *tid, due_ns: at_ns, has_run, urgency });
+                }
+            }
+        }
+        (due, due_ns)
     }
 
     fn observe_trials(&mut self, shared: &Shared, passed_ns: u64) {
@@ -221,6 +277,10 @@ impl Traced {
                 self.with_worker(tid, |traced, worker| {
                     traced.charge(shared, worker, now_ns);
                     traced.end_old_probe(shared, worker, now_ns);
+                    if worker.follow.is_some() {
+                        // A refusal was counted when the call was found.
+                        let _ = shared.kernel.watch_wakings(now_ns);
+                    }
                     if ends_file {
                         traced.list_unfinished(shared, worker);
                     }
