@@ -46,7 +46,10 @@ fn windows_give_way(jdk: &Jdk) -> Result<()> {
     let (early, late) = (report("2s", "9s")?, report("12s", "15s")?);
     let (early_share, late_share) = (windows_share(&early)?, windows_share(&late)?);
     show_figures(&format!("windows took {early_share:.4}, and then {late_share:.4}"));
-    ensure!(0.0 < late_share && late_share < 0.004, "{early_share}, and then {late_share}");
+    ensure!(
+        early_share > 0.003 && late_share < 0.004 && late_share < early_share,
+        "{early_share}, and then {late_share}"
+    );
     ensure!(early["whole_overhead"]["after_start_up"].is_null(), "start-up ended early");
     let whole_share = late["whole_overhead"]["after_start_up"]["share"].as_f64();
     ensure!(whole_share > Some(0.01), "the whole overhead is {whole_share:?}");

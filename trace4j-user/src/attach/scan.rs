@@ -43,6 +43,10 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const BURST_CPU_NS: f64 = 200e6;
 const CPU_NS_PER_SECOND: f64 = 1e6;
 
+/// A JVM that lives this long is found whatever that costs.
+const LONGEST_HOST_PERIOD: Duration = Duration::from_secs(2);
+const LONGEST_COMMAND_PERIOD: Duration = Duration::from_millis(100);
+
 pub fn all_pids() -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -80,7 +84,10 @@ struct Candidate {
 
 /// Starts a follower for every JVM, or every one of `family`, until the tracer detaches.
 pub fn run(context: &Arc<Context>, family: Option<Family>) {
-    let period = if family.is_some() { COMMAND_PERIOD } else { HOST_PERIOD };
+    let (period, longest_period) = match family {
+        Some(_) => (COMMAND_PERIOD, LONGEST_COMMAND_PERIOD),
+        None => (HOST_PERIOD, LONGEST_HOST_PERIOD),
+    };
     let loadavg = File::open("/proc/loadavg").ok().filter(is_the_kernels);
     let full_scan_period = if loadavg.is_some() { FULL_SCAN_PERIOD } else { BLIND_SCAN_PERIOD };
     let mut candidates = FxHashMap::<u32, Candidate>::default();
@@ -119,7 +126,8 @@ pub fn run(context: &Arc<Context>, family: Option<Family>) {
             candidate.follower.is_some() || now < candidate.next_poll + MAX_BACKOFF
         });
         let before_ns = std::mem::replace(&mut cpu_ns, thread_cpu_ns());
-        let repaying = allowance.spend((cpu_ns - before_ns) as f64, Instant::now());
+        let most_ns = CPU_NS_PER_SECOND * longest_period.as_secs_f64();
+        let repaying = allowance.spend(most_ns.min((cpu_ns - before_ns) as f64), Instant::now());
         if any_ready(&[context.detach.as_fd()], period.max(repaying)) {
             return;
         }

@@ -19,6 +19,8 @@ pub const COUNTERS_UNREAD: &str = "calls whose counters could not be read";
 pub const ARMING_FAILED: &str = "windows that could not be armed (no debug register or descriptor)";
 pub const THREADS_UNWATCHED: &str = "threads for which the kernel's table had no room";
 pub const THREADS_PASSED_OVER: &str = "short threads that were left unwatched to hold the budget";
+pub const POLLS_PUT_OFF: &str =
+    "polls for new threads and classes that were put off to hold the budget";
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
 pub const CLASSES_UNSEARCHED: &str = "classes that were not searched, as --method was at its limit";
 pub const EVENTS_OVER_BUDGET: &str = "samples of the event left out to hold the budget";

@@ -37,7 +37,8 @@ const MAX_START_NS: u64 = 3_000_000_000;
 /// A limit, so that a JVM that fills the ring cannot keep the loader from its other work.
 const MAX_RECORDS_AT_ONCE: usize = 20_000;
 
-/// A frame has to be named before its code or class is gone.
+/// A frame has to be named before its code or class is gone. So if the loader is awake anyway, it
+/// reads a ring that has waited this long.
 const MAX_RECORD_AGE_NS: u64 = 100_000_000;
 
 /// The rest of the host's budget is for slow calls and samples, which come first.
@@ -147,8 +148,13 @@ impl<'a> Session<'a> {
             }
             if now_ns() >= flush_ns {
                 flush_ns = now_ns() + FLUSH_INTERVAL_NS;
+                let served_ns = self.served_ns;
                 if self.flush(watcher, &timer).await? == Next::Stop {
                     break;
+                }
+                // A roll call serves too, which makes `due_ns` stale.
+                if self.served_ns != served_ns {
+                    due_ns = 0;
                 }
             }
             let needs_patrol = self.traced.values().any(Traced::needs_patrol);

@@ -46,6 +46,20 @@ struct Names {
     updated_ns: u64,
 }
 
+/// What the agent has said of a `JavaThread`, whose address another thread may have by now.
+pub struct AgentName {
+    pub name: String,
+    pub time_ns: u64,
+    /// In the JVM's namespace; 0 if the agent does not know it.
+    pub ns_tid: u32,
+}
+
+impl AgentName {
+    fn is_of(&self, ns_tid: u32) -> bool {
+        [0, ns_tid].contains(&self.ns_tid)
+    }
+}
+
 /// A Java thread that windows can be opened on.
 pub struct Watchable {
     pub java: JavaThread,
@@ -85,7 +99,7 @@ pub struct Threads {
     tids: FxHashMap<u32, u32>,
     names: FxHashMap<u32, Names>,
     /// Names from the agent for threads that are not listed yet.
-    early_names: FxHashMap<u64, (u64, String)>,
+    early_names: FxHashMap<u64, AgentName>,
     mark: Option<(u64, u32)>,
     spot: usize,
     /// The `JavaThread` that was listed last, and so is the likeliest to be replaced.
@@ -210,8 +224,9 @@ impl Threads {
                 (self.has_deflation_thread, task_name) = (true, DEFLATION_THREAD.into());
                 self.rename(tid, task_name.clone(), NameSource::Agent, 0);
             }
-            if let Some((time_ns, name)) = self.early_names.remove(address) {
-                self.rename(tid, name, NameSource::Agent, time_ns);
+            if let Some(told) = self.early_names.remove(address).filter(|it| it.is_of(info.ns_tid))
+            {
+                self.rename(tid, told.name, NameSource::Agent, told.time_ns);
             }
             changes.agents.extend((task_name == AGENT_THREAD).then_some(tid));
             let Some(table_index) = tables.add_thread(tid, self.jvm_index, &info.thread) else {
@@ -280,15 +295,17 @@ impl Threads {
         self.names.retain(|tid, names| self.watchable.contains_key(tid) || is_recent(names));
     }
 
-    pub fn name_from_agent(&mut self, jvm: &Hotspot, java_thread: u64, name: String, time_ns: u64) {
+    pub fn name_from_agent(&mut self, jvm: &Hotspot, java_thread: u64, told: AgentName) {
         match self.listed.get(&java_thread) {
-            Some((ns_tid, tid)) if jvm.thread_tid(java_thread) == Some(*ns_tid) => {
-                self.rename(*tid, name, NameSource::Agent, time_ns)
+            Some((ns_tid, tid))
+                if told.is_of(*ns_tid) && jvm.thread_tid(java_thread) == Some(*ns_tid) =>
+            {
+                self.rename(*tid, told.name, NameSource::Agent, told.time_ns)
             }
             listed if self.early_names.len() < 4096 => {
                 // Only a thread in another's place calls for reading every id again.
                 self.mark = self.mark.filter(|_| listed.is_none()).and(Some(STALE_MARK));
-                self.early_names.insert(java_thread, (time_ns, name));
+                self.early_names.insert(java_thread, told);
             }
             _ => {}
         }

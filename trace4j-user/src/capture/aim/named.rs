@@ -319,7 +319,8 @@ impl Named {
     }
 
     pub fn unmatched(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
-        self.matcher.unmatched()
+        // Past the limit, classes go unsearched.
+        self.matcher.unmatched().filter(|_| !self.has_hit_limit)
     }
 
     /// Whether new calls of a window's target still run the code that it watches.

@@ -170,6 +170,10 @@ impl Scheduler {
         self.upkeep.note(cost_ns, now_ns);
     }
 
+    pub fn forget_upkeep(&mut self, now_ns: u64) {
+        self.upkeep = Upkeep::new(now_ns);
+    }
+
     /// From now on, windows get only what the recent upkeep leaves.
     pub fn pay_for_upkeep(&mut self, now_ns: u64) -> Division {
         let least_part =

@@ -1,9 +1,9 @@
 //! Catches the calls that take the threshold or longer, on every thread and with no method named.
 //!
 //! A thread's *task* is what its loop is doing now, such as serving one request (`Piece` on the
-//! kernel's side). The kernel tracks the age of each task. The loader polls those ages, or lets
-//! the kernel's patrol do so while all are young. It takes the
-//! stack of an old task, and watches the return address of its outermost call that is not a loop.
+//! kernel's side). The kernel tracks the age of each task. The loader polls those ages, or leaves
+//! that to the kernel's patrol while all tasks are young. It takes the stack of an old task, and
+//! watches the return address of its outermost call that is not a loop.
 //!
 //! This module holds what is known of each thread, and `traced/slow` does the polling.
 

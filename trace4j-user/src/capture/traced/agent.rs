@@ -4,6 +4,7 @@ use trace4j_agent::message::{Message, PackedScopes};
 
 use super::Traced;
 use crate::capture::shared::Shared;
+use crate::capture::threads::AgentName;
 use crate::capture::{losses, now_ns};
 use crate::hotspot::MethodInfo;
 use crate::recording::{GcPause, Record};
@@ -38,12 +39,13 @@ impl Traced {
             Message::Stub { address, size_bytes, name } => {
                 self.namer.agent_stub(address, size_bytes, name)
             }
-            Message::ThreadName { time_ns, java_thread, name, .. } => {
+            Message::ThreadName { time_ns, java_thread, name, ns_tid } => {
                 // The agent may be leaving out others, which only polls can find.
                 if self.threads.tid_at(java_thread).is_none() {
                     self.polling.thread_found_ns = now_ns;
                 }
-                self.threads.name_from_agent(&self.jvm, java_thread, name, time_ns.min(now_ns));
+                let told = AgentName { name, time_ns: time_ns.min(now_ns), ns_tid };
+                self.threads.name_from_agent(&self.jvm, java_thread, told);
             }
             Message::GcPause { start_ns: from_ns, duration_ns } if from_ns >= start_ns => {
                 let end_ns = from_ns.saturating_add(duration_ns);

@@ -177,8 +177,11 @@ impl Traced {
             let start_cpu_ns = thread_cpu_ns();
             self.poll_changes(shared, current_at_ns, now_ns);
             let waking_ns = INTERRUPTS_PER_WAKE_UP * shared.costs.typical.tick_ns;
-            let budget = shared.options.budget * self.ledger.busy_cores.max(1.0);
-            self.polling.end_poll(thread_cpu_ns() - start_cpu_ns + waking_ns, budget, now_ns);
+            self.polling.end_poll(
+                thread_cpu_ns() - start_cpu_ns + waking_ns,
+                self.ledger.busy_cores,
+                now_ns,
+            );
         }
         self.threads.pools.drain(..).for_each(|(tid, pool)| self.scheduler.move_thread(tid, pool));
         self.review_windows(shared, current_at_ns, now_ns);
@@ -196,7 +199,10 @@ impl Traced {
         self.scheduler.set_busy_cores(self.ledger.busy_cores, shared.unpaused(now_ns));
         self.limit_event_samples(shared, now_ns.saturating_sub(polled_ns), now_ns);
         self.threads.is_sparing = self.polling.is_sparing(now_ns);
-        if self.threads.is_sparing {
+        let put_off = std::mem::take(&mut self.polling.put_off);
+        let has_new_threads = self.polling.thread_found_ns >= polled_ns;
+        if put_off != 0 && (has_new_threads || self.named.as_ref().is_some_and(Named::is_behind)) {
+            self.losses.add(losses::POLLS_PUT_OFF, put_off);
             self.warnings.hit(Limit::Churn);
         }
         self.refresh_threads(shared, polled_ns.max(self.label.jvm.attached_ns), now_ns);
@@ -212,6 +218,7 @@ impl Traced {
     pub fn advance(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
         self.write_closed_windows(shared, now_ns);
         let next_poll_ns = self.polling.due_ns(self.named.as_ref(), now_ns);
+        let next_poll_ns = next_poll_ns.min(self.polling.ring_due_ns(now_ns));
         self.review_due_ns = self.open_windows(shared, now_ns).min(next_poll_ns);
         self.review_due_ns.min(self.slow.due_ns)
     }
@@ -230,7 +237,10 @@ impl Traced {
     /// Limits samples of `--event` to half of what the JVM earns between two polls. Windows need
     /// the other half.
     fn limit_event_samples(&mut self, shared: &mut Shared, since_poll_ns: u64, now_ns: u64) {
-        let interval_ns = self.polling.interval_ns(self.named.as_ref(), now_ns).min(since_poll_ns);
+        let planned_ns = self.polling.interval_ns(self.named.as_ref(), now_ns);
+        // The budget may space the polls further than planned.
+        let longest_ns = if self.polling.put_off == 0 { planned_ns } else { FLUSH_INTERVAL_NS };
+        let interval_ns = longest_ns.min(since_poll_ns);
         let earned_ns = self.scheduler.share() * interval_ns as f64;
         let sample_ns = 2.0 * shared.costs.typical.tick_ns as f64;
         let allowed = (earned_ns / 2.0 / sample_ns).ceil() as u32;
@@ -343,8 +353,13 @@ impl Traced {
     /// Returns the share of the time that is now withheld from the JVM's windows.
     pub fn charge_upkeep(&mut self, shared: &Shared, costs: &OtherCosts) -> f64 {
         let now_ns = shared.unpaused(costs.end_ns);
+        let starting_ns = (self.label.jvm.attached_ns + START_UP_NS).saturating_sub(costs.end_ns);
         self.scheduler.note_upkeep(costs.sum_ns(), now_ns);
-        if costs.end_ns < self.label.jvm.attached_ns + START_UP_NS {
+        // Only the end of start-up says anything of the upkeep to come.
+        if starting_ns > FLUSH_INTERVAL_NS {
+            self.scheduler.forget_upkeep(now_ns);
+        }
+        if starting_ns != 0 {
             return 0.0;
         }
         let division = self.scheduler.pay_for_upkeep(now_ns);

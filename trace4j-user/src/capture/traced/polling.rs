@@ -42,6 +42,8 @@ const MAX_DEBT_NS: f64 = 30e9;
 pub struct Polling {
     account: Account,
     loan_left_ns: u64,
+    /// Polls after which the next had to wait for the budget.
+    pub put_off: u64,
     start_up_ends_ns: u64,
     pub has_agent: bool,
     /// The agent has reported a thread's name or new code since the last poll.
@@ -58,6 +60,7 @@ impl Polling {
         Self {
             account: Account::new(PART_OF_BUDGET * budget, now_ns),
             loan_left_ns: START_UP_LOAN_NS,
+            put_off: 0,
             start_up_ends_ns: now_ns + START_UP_NS,
             has_agent: false,
             has_changes: false,
@@ -110,6 +113,11 @@ impl Polling {
         (self.polled_ns + interval_ns).max(self.affordable_ns(now_ns))
     }
 
+    /// While classes unload, frames have to be named soon even if polls are put off.
+    pub(super) fn ring_due_ns(&self, now_ns: u64) -> u64 {
+        if now_ns < self.fast_until_ns { now_ns + BUSY_NS } else { u64::MAX }
+    }
+
     /// Whether the agent's news call for a poll now.
     pub(super) fn wants_poll(&self, now_ns: u64) -> bool {
         self.has_changes && self.affordable_ns(now_ns) == 0
@@ -130,13 +138,13 @@ impl Polling {
         should_poll
     }
 
-    /// `budget` is the JVM's, for all the cores that it keeps busy.
-    pub(super) fn end_poll(&mut self, cost_ns: u64, budget: f64, now_ns: u64) {
+    /// The cost is divided by the busy cores, since a debt must not grow when the budget shrinks.
+    pub(super) fn end_poll(&mut self, cost_ns: u64, busy_cores: f64, now_ns: u64) {
         let lent_ns =
             if now_ns < self.start_up_ends_ns { cost_ns.min(self.loan_left_ns) } else { 0 };
         self.loan_left_ns -= lent_ns;
-        self.account.set_budget(PART_OF_BUDGET * budget, now_ns);
-        self.account.spend((cost_ns - lent_ns) as f64, now_ns);
+        self.account.spend((cost_ns - lent_ns) as f64 / busy_cores.max(1.0), now_ns);
+        self.put_off += u64::from(self.affordable_ns(now_ns) != 0);
     }
 
     /// Leaves out a pause of the benchmark.
@@ -157,7 +165,7 @@ mod tests {
             assert!(polling.begin_poll_if_due(None, now_ns) || now_ns == 0);
             now_ns += poll_ns;
             *spent_ns += poll_ns;
-            polling.end_poll(poll_ns, 0.01, now_ns);
+            polling.end_poll(poll_ns, 1.0, now_ns);
             polling.has_changes = true;
             now_ns = polling.due_ns(None, now_ns).max(now_ns);
         }

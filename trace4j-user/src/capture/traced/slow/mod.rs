@@ -158,37 +158,43 @@ impl Traced {
         self.slow.due_ns = 0;
     }
 
-    /// The tasks to inspect now, and when the next will be due.
+    /// The tasks to inspect now, and when to poll again. If that is over one interval away, the
+    /// young tasks are left to the patrol.
     fn old_tasks(&self, shared: &Shared, now_ns: u64) -> (Vec<OldTask>, u64) {
         let (poll_interval_ns, least_ns) =
             (self.slow.poll_interval_ns(now_ns), self.slow.threshold_ns / POLLS_PER_THRESHOLD);
-        // Trials and throttling are measured from one poll to the next.
+        // Trials, throttling and the requests of virtual threads are read at each poll.
         let patrol_age_ns = shared.patrol_age_ns().filter(|age_ns| {
             *age_ns < poll_interval_ns
                 && self.slow.on_trial.is_empty()
                 && self.slow.throttling.is_none()
+                && !self.virtual_threads.is_watched()
         });
-        let longest_ns = if patrol_age_ns.is_some() { PATROLLED_POLL_NS } else { poll_interval_ns };
-        let (mut due_ns, mut due) = (now_ns + longest_ns.max(poll_interval_ns), Vec::new());
+        // When the loader has to look anyway, and when it would have to without the patrol.
+        let (mut due_ns, mut unpatrolled_ns) =
+            (now_ns + PATROLLED_POLL_NS.max(2 * poll_interval_ns), now_ns + poll_interval_ns);
+        let mut due = Vec::new();
         for (tid, index) in &self.slow.roster {
             let brief = shared.kernel.tables.brief(*index);
             if brief.is_idle() && patrol_age_ns.is_none() {
                 continue;
             }
             let worker = &self.slow.workers[tid];
-            let is_young = |age_ns| now_ns < brief.piece.began.time_ns + age_ns;
             if worker.follow.is_some() {
                 due_ns = due_ns.min(now_ns + poll_interval_ns);
             }
-            if brief.is_idle() || worker.follow.is_none() && patrol_age_ns.is_some_and(is_young) {
+            if brief.is_idle() {
                 continue;
             }
+            let is_young = |age_ns| now_ns < brief.piece.began.time_ns + age_ns;
+            let is_patrolled = worker.follow.is_none() && patrol_age_ns.is_some_and(is_young);
             let began_ns = brief.piece.began.time_ns.max(self.slow.resumed_ns);
             let old_enough_ns =
                 if worker.follow.is_some() { 0 } else { began_ns + poll_interval_ns };
             let is_unknown = brief.piece.origin == Origin::THREAD_START;
             let urgency = if is_unknown { Urgency::Survey } else { Urgency::Call };
             match old_enough_ns.max(worker.next_poll_ns) {
+                at_ns if is_patrolled => unpatrolled_ns = unpatrolled_ns.min(at_ns),
                 // Anything due sooner is handled now, since sleeping and waking would take about as
                 // long.
                 at_ns if at_ns > now_ns + least_ns / 2 => due_ns = due_ns.min(at_ns),
@@ -199,7 +205,8 @@ impl Traced {
                 }
             }
         }
-        (due, due_ns)
+        let needs_patrol = patrol_age_ns.is_some() && due_ns > now_ns + poll_interval_ns;
+        (due, if needs_patrol { due_ns } else { due_ns.min(unpatrolled_ns) })
     }
 
     fn observe_trials(&mut self, shared: &Shared, passed_ns: u64) {
