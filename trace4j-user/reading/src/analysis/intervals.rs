@@ -243,18 +243,19 @@ impl Evidence {
         let is_unweighted = self.weights.by_call.weight_squares == 0.0;
         let least_calls = calls.low.max(if is_unweighted { calls.high / 2.0 - 1.0 } else { 0.0 });
         let unweighted_share = 1.0 - ratio(self.weights.by_call.weight, least_calls).min(1.0);
-        let slowdown = match metric {
-            Metric::Wall | Metric::Cpu => {
-                INTERPRETER_SLOWDOWN * ratio(self.interpreted_weight, self.weights.by_call.weight)
-            }
-            _ => 0.0,
+        let (slowdown, kernel_error) = match metric {
+            Metric::Wall | Metric::Cpu => (
+                INTERPRETER_SLOWDOWN * ratio(self.interpreted_weight, self.weights.by_call.weight),
+                ratio(all.kernel_error_ns, all.calls),
+            ),
+            _ => (0.0, 0.0),
         };
         let probe_error = match metric.is_time() {
             true => CALIBRATION_ERROR * ratio(self.trap_ns, self.weights.by_call.weight),
             false => 0.0,
         };
         let around = |low: f64, high: f64| Interval {
-            low: (low / (1.0 + slowdown) - probe_error).max(0.0),
+            low: (low / (1.0 + slowdown) - probe_error.max(kernel_error)).max(0.0),
             high: high + probe_error,
         };
         let windows = self.values.windows().count as f64;

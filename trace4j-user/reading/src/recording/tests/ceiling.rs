@@ -6,6 +6,15 @@ use crate::analysis::{Interval, Metric};
 
 /// Twenty windows that see a call every 100 µs for 10 ms of each second, and so claim 200,000.
 fn add_windows(made: &mut Synthetic, first_gap_ns: u64, cpu_ns: impl Fn(u64) -> u64) {
+    add_windows_with_traps(made, first_gap_ns, 0, cpu_ns);
+}
+
+fn add_windows_with_traps(
+    made: &mut Synthetic,
+    first_gap_ns: u64,
+    trap_cost_ns: u32,
+    cpu_ns: impl Fn(u64) -> u64,
+) {
     for index in 0..20 {
         let open_ns = START_NS + index * SECOND + 990 * MS;
         let call = |n| made.call("A.work", open_ns + n * 100 * US, cpu_ns(index * 100 + n));
@@ -15,7 +24,7 @@ fn add_windows(made: &mut Synthetic, first_gap_ns: u64, cpu_ns: impl Fn(u64) -> 
         let end = [WindowEnd::Full, WindowEnd::Deadline][index as usize % 2];
         let close_ns = open_ns + 10 * MS;
         let window = Window { open_ns, close_ns, selection, end, ..made.window_of(calls) };
-        made.push(Record::Window(window));
+        made.push(Record::Window(Window { trap_cost_ns, ..window }));
     }
 }
 
@@ -54,6 +63,23 @@ fn a_count_stands_where_the_samples_cannot_refute_it() {
         recording(|n| if n == 99 { 100 * MS } else { 50 * US }, &[(1000, "A.work")]),
         200e3,
     );
+}
+
+#[test]
+fn a_short_call_in_the_kernel_may_take_a_trap_less_when_it_is_not_timed() {
+    // 200,000 calls of 8 µs, which take 16 µs when they are timed.
+    let holds_the_truth = |path| {
+        let named_methods = vec!["A.work".into()];
+        let mut made = Synthetic::with_header(Header { named_methods, ..Synthetic::header() });
+        made.samples(START_NS, 160, path);
+        add_windows_with_traps(&mut made, 990 * MS, 8_000, |_| 16 * US);
+        let report = Report::new(&made.open(), Metric::Wall).unwrap();
+        let row = report.methods.iter().find(|row| row.method == "A.work").unwrap();
+        let bounds = row.figures.calls.bounds;
+        (bounds.calls.high >= 200e3, bounds.mean.unwrap().low.round() <= 8e3)
+    };
+    assert_eq!(holds_the_truth("A.work;[kernel]"), (true, true));
+    assert!(!holds_the_truth("A.work").1, "a call in user mode got the same allowance");
 }
 
 #[test]

@@ -64,6 +64,7 @@ pub(super) fn weigh(evidence: &mut Evidence, jvm: &Samples) -> Summary {
         hidden_off_cpu_ns,
         borrowed_cpu_ns,
         borrowed_off_cpu_ns: (all.long_wall_ns - drawn.long_wall_ns - borrowed_cpu_ns).max(0.0),
+        kernel_error_ns: all.finished * by_samples.kernel_error_ns,
         most_cpu_ns: by_samples.most_cpu_ns,
         most_wall_ns,
     };

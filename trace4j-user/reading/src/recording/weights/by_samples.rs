@@ -21,6 +21,10 @@ const TIMING_ERROR: (f64, f64) = (0.25, 1.2);
 /// that takes the samples cannot interrupt one.
 const SWITCH_ERROR: f64 = 1.0;
 
+/// A call that spends this share of its time in the kernel may be too long by a whole trap. On a
+/// virtual machine, waking an idle CPU costs as much, and the probes make other threads go idle.
+const KERNEL_SHARE_FOR_A_TRAP: f64 = 0.5;
+
 /// How far sampled CPU time and timed CPU time may disagree at best, as with a hypervisor's.
 const CLOCK_ERROR: f64 = 0.04;
 
@@ -39,6 +43,8 @@ pub(super) struct BySamples {
     pub most_cpu_ns: f64,
     /// The most that long calls may add to the mean call with those cut short, as a share of it.
     pub most_long_odds: f64,
+    /// How much longer a timed call may be than the others, for its work in the kernel.
+    pub kernel_error_ns: f64,
 }
 
 /// Also gives the samples' parts their weights, up to a common factor.
@@ -61,11 +67,15 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
             cpu_ns: (0.0, 0.0),
             most_cpu_ns: most_ns,
             most_long_odds: 0.0,
+            kernel_error_ns: 0.0,
         };
     };
     let body_ns = call.body_cpu_ns().max(RESOLUTION_NS as f64);
     let (least, most) = TIMING_ERROR;
-    let timing_ns = (least * body_ns).clamp(least * call.trap_ns, most * call.trap_ns)
+    let kernel_share = sampled.kernel_frames / sampled.frames.max(1.0);
+    let kernel_error_ns = call.trap_ns * (kernel_share / KERNEL_SHARE_FOR_A_TRAP).min(1.0);
+    let caches_ns = (least * body_ns).clamp(least * call.trap_ns, most * call.trap_ns);
+    let timing_ns = caches_ns.max((1.0 - call.switched) * kernel_error_ns)
         + SWITCH_ERROR * call.switched * call.trap_ns;
     let (timing, slowed) = (timing_ns / body_ns, call.slowed_ns / call.cpu_ns.max(1.0));
     let too_long = up_for_shorter(timing + slowed).hypot(CLOCK_ERROR);
@@ -97,6 +107,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
             * (long.error.exp() / (1.0 - long.unnoticed_share)
                 + sampled.slow_cpu_ns / other_ns.max(1.0))
             - 1.0,
+        kernel_error_ns,
     }
 }
 

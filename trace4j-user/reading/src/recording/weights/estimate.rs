@@ -52,6 +52,8 @@ pub(crate) struct Estimate {
     /// Time that the weights of long calls were raised by, on the evidence of samples and slices.
     pub borrowed_cpu_ns: f64,
     pub borrowed_off_cpu_ns: f64,
+    /// Time by which the weighted calls may be too long, for their work in the kernel.
+    pub kernel_error_ns: f64,
     /// What the samples allow the calls in all, and what the threads' time does.
     pub most_cpu_ns: f64,
     pub most_wall_ns: f64,
@@ -71,6 +73,7 @@ impl Sum for Estimate {
             hidden_off_cpu_ns: a.hidden_off_cpu_ns + b.hidden_off_cpu_ns,
             borrowed_cpu_ns: a.borrowed_cpu_ns + b.borrowed_cpu_ns,
             borrowed_off_cpu_ns: a.borrowed_off_cpu_ns + b.borrowed_off_cpu_ns,
+            kernel_error_ns: a.kernel_error_ns + b.kernel_error_ns,
             most_cpu_ns: a.most_cpu_ns + b.most_cpu_ns,
             most_wall_ns: a.most_wall_ns + b.most_wall_ns,
         })

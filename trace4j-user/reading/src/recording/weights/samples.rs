@@ -22,6 +22,8 @@ pub(super) struct Sampled {
     /// By tier and then by time; only for tiers with a timed call.
     pub strata: Vec<Stratum>,
     pub frames: f64,
+    /// Those of them whose thread was in the kernel.
+    pub kernel_frames: f64,
     /// Without the copies that stand for skipped samples, and the further frames of a recursion.
     pub samples: f64,
     /// A sample without the method between two with it proves that another call has begun.
@@ -90,6 +92,7 @@ impl Samples {
         let (mut index, mut whole_index) = (0, 0);
         let mount =
             recorded.methods.iter().position(|it| it.name == "jdk.internal.vm.Continuation.run");
+        let kernel = recorded.methods.iter().position(|it| it.name == "[kernel]");
         for ((jvm, tid), samples) in by_thread {
             let all = &mut jvms[jvm.index()];
             // No call goes on from one thread to the next.
@@ -103,6 +106,8 @@ impl Samples {
                 let is_mount = |frame: &Frame| Some(frame.method.index()) == mount;
                 let is_virtual = sample.state == StackState::VirtualThread
                     || mount.is_some() && recorded.stacks.leaf_first(sample.stack).any(is_mount);
+                let leaf = recorded.stacks.leaf_first(sample.stack).next();
+                let is_in_kernel = leaf.is_some_and(|leaf| Some(leaf.method.index()) == kernel);
                 for frame in recorded.stacks.leaf_first(sample.stack) {
                     let FrameKind::Java(tier) = frame.kind else { continue };
                     let evidence = methods.entry((jvm, frame.method)).or_default();
@@ -113,6 +118,7 @@ impl Samples {
                         evidence.sampled.slow_cpu_ns += all.period_ns;
                     }
                     evidence.sampled.add(tier, sample, (index, whole_index), all.period_ns);
+                    evidence.sampled.kernel_frames += f64::from(is_in_kernel);
                     if is_virtual {
                         evidence.sampled.proven_calls = proven_calls.max(1.0);
                     }
