@@ -22,9 +22,11 @@ pub fn of_requests(bench: &Bench) -> Result<()> {
             let request_ns = jvm.measure(length)?.step_ns();
             let recording = loader.stop()?;
             let row = recording.methods.iter().find(|row| row.method == method);
-            let estimate = row.with_context(|| format!("{method} was not seen"))?.estimated_calls;
-            let error = estimate * request_ns / recording.duration_ns - 1.0;
-            errors.push(format!("{:+.0}%", error * 100.0));
+            let row = row.with_context(|| format!("{method} was not seen"))?;
+            let [error, low, high] =
+                [row.estimated_calls, row.calls_interval[0], row.calls_interval[1]]
+                    .map(|calls| 100.0 * (calls * request_ns / recording.duration_ns - 1.0));
+            errors.push(format!("{error:+.0}% ({low:+.0} to {high:+.0})"));
         }
         print_row(&[&tracer.title(), &errors.join(", ")]);
     }

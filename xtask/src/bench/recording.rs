@@ -36,6 +36,7 @@ pub struct Method {
     pub inlined_share: f64,
     pub invocations: u64,
     pub estimated_calls: f64,
+    pub calls_interval: [f64; 2],
 }
 
 #[derive(Deserialize)]

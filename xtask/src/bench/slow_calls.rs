@@ -47,7 +47,7 @@ pub fn caught(bench: &Bench) -> Result<()> {
         sleep(MARGIN);
         tracing.stop()?;
         let (needs_name, caught) = match tracer {
-            Tracer::Trace4j => ("no", listed(bench, method)?),
+            Tracer::Trace4j => ("no", listed(bench)?),
             Tracer::Jfr => ("no", long_events(bench, "jdk.ThreadSleep,jdk.ThreadPark", method)?),
             _ => ("yes", long_events(bench, "jdk.MethodTrace", method)?),
         };
@@ -56,9 +56,10 @@ pub fn caught(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn listed(bench: &Bench, method: &str) -> Result<usize> {
+/// Those of the pool's threads. The harness's steps are slow too.
+fn listed(bench: &Bench) -> Result<usize> {
     let (trace4j, path) = (&bench.trace4j, Recording::path(bench));
-    let text = cmd!(bench.sh, "{trace4j} slow {path} --json --method {method}").read()?;
+    let text = cmd!(bench.sh, "{trace4j} slow {path} --json --thread pool-*").read()?;
     Ok(serde_json::from_str::<Value>(&text)?["calls"].as_array().context("no calls")?.len())
 }
 
