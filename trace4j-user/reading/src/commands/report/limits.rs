@@ -209,13 +209,17 @@ fn harmless(report: &Report) -> Option<String> {
         None => probes,
         Some(whole) => match &whole.after_start_up {
             None => format!("{} overhead with start-up; {probes}", percent(whole.all.share)),
-            Some(later) if later.share > cost.budget => return None,
+            Some(later) if is_visibly_over(later, cost.budget) => return None,
             Some(later) => {
                 format!("{} overhead after start-up, of a budget of {budget}", percent(later.share))
             }
         },
     };
     is_harmless.then(|| format!("{account}; --tracing has details"))
+}
+
+fn is_visibly_over(whole: &Shares, budget: f64) -> bool {
+    whole.share > budget && percent(whole.share) != percent(budget)
 }
 
 fn parts_of(whole: &Shares) -> String {
@@ -240,7 +244,7 @@ fn tracing(report: &Report) -> Vec<(&'static str, Tone, String)> {
                 ("overhead", Tone::Plain, text)
             }
             Some(later) => {
-                let is_over = later.share > cost.budget;
+                let is_over = is_visibly_over(later, cost.budget);
                 let text = format!(
                     "{} after start-up, {} the budget of {}: {}. With start-up, {all}",
                     percent(later.share),
