@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
 use super::names::{find_methods, some_of};
@@ -94,6 +95,8 @@ pub struct View {
     threads: Vec<bool>,
     methods: Vec<bool>,
     stacks: Vec<bool>,
+    /// Summed once, since the intervals of every method and call path need it.
+    throttled: FxHashMap<JvmId, Throttled>,
 }
 
 impl View {
@@ -118,7 +121,30 @@ impl View {
         ensure!(from_ns <= trace.end_ns, "--from is after the end: the recording lasts {length}");
         ensure!(filter.to.is_none() || to_ns > trace.start_ns, "--to is not after the start");
         ensure!(from_ns < to_ns, "--from is not before --to");
-        Ok(Self { trace, filter, requests: None, from_ns, to_ns, jvms, threads, methods, stacks })
+        let (requests, throttled) = Default::default();
+        let view = Self {
+            trace,
+            filter,
+            requests,
+            from_ns,
+            to_ns,
+            jvms,
+            threads,
+            methods,
+            stacks,
+            throttled,
+        };
+        Ok(Self { throttled: view.sum_throttled(), ..view })
+    }
+
+    fn sum_throttled(&self) -> FxHashMap<JvmId, Throttled> {
+        let in_view = self.start_ns()..=self.end_ns();
+        let mut sums = FxHashMap::<JvmId, Throttled>::default();
+        for next in self.trace.throttled.iter().filter(|it| in_view.contains(&it.end_ns)) {
+            let sum = sums.entry(next.jvm).or_default();
+            *sum = sum.followed_by(next);
+        }
+        sums
     }
 
     /// All that a trace has of one JVM.
@@ -139,10 +165,7 @@ impl View {
 
     /// What a JVM's CPU quota took in the time in view.
     pub(crate) fn throttled(&self, jvm: JvmId) -> Throttled {
-        let in_view = self.start_ns()..=self.end_ns();
-        let own =
-            self.trace.throttled.iter().filter(|it| it.jvm == jvm && in_view.contains(&it.end_ns));
-        own.copied().reduce(|sum, next| sum.followed_by(&next)).unwrap_or_default()
+        self.throttled.get(&jvm).copied().unwrap_or_default()
     }
 
     pub fn duration_ns(&self) -> u64 {
