@@ -11,6 +11,10 @@ pub const SUGGESTIONS: usize = 5;
 #[doc(hidden)]
 pub const UNKNOWN_INLINED: &str = "[inlined frames unknown]";
 
+/// The leaf of a sample whose thread was in the kernel.
+#[doc(hidden)]
+pub const IN_KERNEL: &str = "[kernel]";
+
 /// Classes are not nested deeper in practice, and each level is one more pattern to try.
 const MAX_NESTING: usize = 8;
 

@@ -11,6 +11,7 @@ use crate::capture::threads::NameSource;
 use crate::capture::window::{NamedWait, OpenWindow};
 use crate::naming::{Code, NamedStack, PhysicalFrame};
 use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample};
+use crate::text::IN_KERNEL;
 
 /// The machine code of a method is recorded once a file has so many samples in it.
 const SAMPLES_FOR_BODY: u32 = 16;
@@ -99,7 +100,7 @@ impl Traced {
 
         let mut path = stack.path;
         if head.in_kernel != 0 {
-            let kernel = shared.paths.location("[kernel]", FrameKind::Marker);
+            let kernel = shared.paths.location(IN_KERNEL, FrameKind::Marker);
             path = shared.paths.child(path, &kernel);
         }
         let sample = Sample {

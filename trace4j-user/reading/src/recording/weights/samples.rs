@@ -6,6 +6,7 @@ use super::evidence::Evidence;
 use super::{MethodKey, Recorded, ThreadTime};
 use crate::recording::model::*;
 use crate::recording::slow::FIRST_VIRTUAL_TID;
+use crate::text::IN_KERNEL;
 
 /// Windows are pooled until there are so many, so that their mean is a steady divisor.
 const STRATUM_WINDOWS: usize = 12;
@@ -92,7 +93,7 @@ impl Samples {
         let (mut index, mut whole_index) = (0, 0);
         let mount =
             recorded.methods.iter().position(|it| it.name == "jdk.internal.vm.Continuation.run");
-        let kernel = recorded.methods.iter().position(|it| it.name == "[kernel]");
+        let kernel = recorded.methods.iter().position(|it| it.name == IN_KERNEL);
         for ((jvm, tid), samples) in by_thread {
             let all = &mut jvms[jvm.index()];
             // No call goes on from one thread to the next.
