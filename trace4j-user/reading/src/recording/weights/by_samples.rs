@@ -21,8 +21,8 @@ const TIMING_ERROR: (f64, f64) = (0.25, 1.2);
 /// that takes the samples cannot interrupt one.
 const SWITCH_ERROR: f64 = 1.0;
 
-/// A call that spends this share of its time in the kernel may be too long by a whole trap. On a
-/// virtual machine, waking an idle CPU costs as much, and the probes make other threads go idle.
+/// A call that spends this share of its time in the kernel may be too long by a whole trap, as
+/// Tomcat's requests are on one virtual machine. The cause is not known.
 const KERNEL_SHARE_FOR_A_TRAP: f64 = 0.5;
 
 /// How far sampled CPU time and timed CPU time may disagree at best, as with a hypervisor's.

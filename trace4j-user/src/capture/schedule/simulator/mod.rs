@@ -102,7 +102,7 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
     let most_spent = if upkeep == 0.0 { 0.01 } else { MOST_SPENT_BESIDE_UPKEEP };
     let mut faults = Vec::from_iter((spent > most_spent).then(|| format!("it spent {spent:.4}")));
     let mut line = format!("{named:?} spent {:.2}%", 100.0 * spent);
-    // With windows at their least, too few runs have a p99 to judge it by.
+    // With windows at their least, a throttled server's p99 is at times far too high.
     let figures = FIGURES.into_iter().filter(|name| upkeep == 0.0 || *name != "p99");
     for (name, tally) in figures.zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
         let count = tally.ratios.len() as f64;
