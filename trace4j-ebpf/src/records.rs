@@ -84,11 +84,21 @@ pub struct StackHead {
     pub end: WalkEnd,
     /// The program's own time, for a sample.
     pub program_ns: u32,
-    pub in_kernel: u16,
+    pub in_kernel: u8,
+    /// Nonzero if the loader was woken for this sample, to name its frames.
+    pub has_new_code: u8,
     /// Nonzero if the loader was woken for this sample, to open a window: the probability of that.
     pub window_probability: u16,
     /// How many periods a sample stands for.
     pub periods: u64,
+}
+
+impl StackHead {
+    /// For a sample.
+    #[inline(always)]
+    pub fn wakes_loader(&self) -> bool {
+        self.window_probability != 0 || self.has_new_code != 0
+    }
 }
 
 /// Only the frames in use are sent, innermost first.

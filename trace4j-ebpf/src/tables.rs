@@ -17,6 +17,7 @@ pub const MAX_TIDS: u32 = 1 << 22;
 /// An array's values take at least eight bytes.
 pub const TIDS_PER_ROW: usize = 4;
 pub const SCRATCHES_PER_CPU: u32 = 2;
+pub const SEEN_CODES: u32 = 1 << 14;
 
 /// A probability in the tables is a count of these parts.
 pub const CERTAIN: u32 = 1 << 15;
@@ -73,7 +74,8 @@ pub struct JvmEntry {
     pub event_samples_skipped: u32,
     /// Each sample stands for at least so many periods, where the loader cannot name them all.
     pub least_periods: u32,
-    pub unused: u32,
+    /// Nonzero if a sample that shows new code wakes the loader.
+    pub wakes_for_new_code: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -5,6 +5,7 @@
 mod kernel;
 mod log;
 mod maps;
+mod new_code;
 mod paths;
 mod patrol;
 mod pieces;

@@ -81,6 +81,10 @@ static PATROL: Array<Patrol> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static KNOWN: PerCpuArray<KnownPath> = PerCpuArray::with_max_entries(KNOWN_PATHS, 0);
 
+/// Keys of the code that samples have shown, each at the place that its top bits give.
+#[map]
+static SEEN_CODE: Array<u64> = Array::with_max_entries(SEEN_CODES, 0);
+
 /// The loader sizes it for all CPUs, since a value is too large for a per-CPU map.
 #[map]
 static SCRATCH: Array<Scratch> = Array::with_max_entries(SCRATCHES_PER_CPU, 0);
@@ -192,6 +196,12 @@ pub fn patrol() -> Option<&'static mut Patrol> {
 #[inline(always)]
 pub fn known_path(index: u32) -> Option<&'static mut KnownPath> {
     borrow(KNOWN.get_ptr_mut(index))
+}
+
+/// CPUs share it. A race at worst wakes the loader once more.
+#[inline(always)]
+pub fn seen_code(index: u32) -> Option<&'static mut u64> {
+    borrow(SEEN_CODE.get_ptr_mut(index))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

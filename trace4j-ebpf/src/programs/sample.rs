@@ -10,7 +10,7 @@ use trace4j_ebpf::walk::{JavaThread, Walker};
 
 use crate::kernel::{self, Current, Task};
 use crate::maps::{self, Owner, Scratch, Wake, setting};
-use crate::{log, patrol, pieces, thread_name, trap};
+use crate::{log, new_code, patrol, pieces, thread_name, trap};
 
 #[inline(always)]
 pub fn take(context: &PerfEventContext, kind: RecordKind) {
@@ -29,7 +29,7 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
     scratch.head = kernel::head(kind, jvm, Task::current_tid(), kernel::now_ns());
     // SAFETY: the kernel passes a valid context, and the verifier checks the access.
     let code_segment = unsafe { (&raw const (*context.ctx).regs.cs).read_volatile() };
-    scratch.walker.stack.head.in_kernel = u16::from(code_segment & 3 == 0);
+    scratch.walker.stack.head.in_kernel = u8::from(code_segment & 3 == 0);
     kernel::load_user_registers(&mut scratch.walker.registers);
     if kind == RecordKind::CLOCK_SAMPLE {
         // First, so that the sample at which a window runs out can open the next.
@@ -94,14 +94,17 @@ fn report(jvm: &JvmEntry, scratch: &mut Scratch) {
             thread_name::send_if_changed(&jvm.layout, thread, scratch);
         }
     }
+    (scratch.walker.stack.head.head, scratch.walker.stack.head.has_new_code) = (scratch.head, 0);
+    if jvm.wakes_for_new_code != 0 {
+        new_code::mark(&mut scratch.walker.stack);
+    }
     let head = &mut scratch.walker.stack.head;
-    head.head = scratch.head;
-    let opens_window = head.window_probability != 0;
+    let is_urgent = head.wakes_loader();
     head.program_ns = kernel::now_ns().wrapping_sub(scratch.head.time_ns) as u32;
     if let Some(ration) = ration(&scratch.head) {
         ration.spend(head.program_ns);
     }
-    let wake = if opens_window { Wake::Now } else { Wake::IfFilling };
+    let wake = if is_urgent { Wake::Now } else { Wake::IfFilling };
     let is_sent = maps::send_stack(&scratch.walker.stack, wake);
     if setting!(is_verbose) != 0 {
         if !is_sent {

@@ -149,6 +149,10 @@ impl Tables {
         self.jvms.write(jvm_index, offset_of!(JvmEntry, least_periods), periods);
     }
 
+    pub fn wake_for_new_code(&self, jvm_index: u32, wakes: bool) {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, wakes_for_new_code), u32::from(wakes));
+    }
+
     /// Returns the index of the entry; `None` if the table is full or has the thread already.
     pub fn add_thread(&mut self, tid: u32, jvm_index: u32, thread: &JavaThread) -> Option<u32> {
         if tid >= MAX_TIDS || self.thread_index.read::<u16>(tid, 0) != 0 {

@@ -44,8 +44,10 @@ use crate::recording::{
 /// threads end before they are found.
 const SAMPLES_TO_SUSPECT_SHORT_THREADS: u32 = 5;
 
-/// With its caches cold, the loader takes about as long to wake as this many interrupts do.
-const INTERRUPTS_PER_WAKE_UP: u64 = 4;
+/// With its caches cold, the loader takes about as long to wake as four interrupts do.
+fn waking_loader_ns(shared: &Shared) -> u64 {
+    4 * shared.costs.typical.tick_ns
+}
 
 /// A sample that the kernel drew to open a window.
 struct Drawn {
@@ -176,12 +178,8 @@ impl Traced {
         if self.polling.begin_poll_if_due(self.named.as_ref(), now_ns) {
             let start_cpu_ns = thread_cpu_ns();
             self.poll_changes(shared, current_at_ns, now_ns);
-            let waking_ns = INTERRUPTS_PER_WAKE_UP * shared.costs.typical.tick_ns;
-            self.polling.end_poll(
-                thread_cpu_ns() - start_cpu_ns + waking_ns,
-                self.ledger.busy_cores,
-                now_ns,
-            );
+            let cost_ns = thread_cpu_ns() - start_cpu_ns + waking_loader_ns(shared);
+            self.polling.end_poll(cost_ns, self.ledger.busy_cores, now_ns);
         }
         self.threads.pools.drain(..).for_each(|(tid, pool)| self.scheduler.move_thread(tid, pool));
         self.review_windows(shared, current_at_ns, now_ns);
@@ -217,6 +215,7 @@ impl Traced {
     /// Writes the windows that were disarmed, and opens new ones. Returns when to come again.
     pub fn advance(&mut self, shared: &mut Shared, now_ns: u64) -> u64 {
         self.write_closed_windows(shared, now_ns);
+        shared.kernel.tables.wake_for_new_code(self.index, self.polling.wants_new_code(now_ns));
         let next_poll_ns = self.polling.due_ns(self.named.as_ref(), now_ns);
         let next_poll_ns = next_poll_ns.min(self.polling.ring_due_ns(now_ns));
         self.review_due_ns = self.open_windows(shared, now_ns).min(next_poll_ns);

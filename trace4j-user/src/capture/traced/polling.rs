@@ -9,10 +9,11 @@ use crate::recording::START_UP_NS;
 
 const MS: u64 = 1_000_000;
 
-/// The interval at first, while threads start, and while classes may be unloaded before their
-/// frames are named.
+/// The interval at first, and with `--method` while threads start or classes are unloaded.
 const FAST_NS: u64 = 5 * MS;
-const FAST_AFTER_UNLOADING_NS: u64 = 10_000 * MS;
+
+/// For this long after classes were seen to be unloaded, more are expected to be.
+const UNLOADING_NS: u64 = 10_000 * MS;
 
 /// The intervals with `--method`. Calls are missed until a poll finds a new thread or new code,
 /// unless the agent reports it. The agent does not report new classes, and only a poll can end a
@@ -53,6 +54,7 @@ pub struct Polling {
     pub active_ns: u64,
     pub thread_found_ns: u64,
     fast_until_ns: u64,
+    unloading_until_ns: u64,
 }
 
 impl Polling {
@@ -68,11 +70,13 @@ impl Polling {
             active_ns: now_ns,
             thread_found_ns: now_ns,
             fast_until_ns: now_ns + RECENT_NS,
+            // Nothing is known yet, and the first sign of unloading may be a lost name.
+            unloading_until_ns: now_ns + RECENT_NS,
         }
     }
 
     pub(super) fn note_unloading(&mut self, time_ns: u64) {
-        self.fast_until_ns = time_ns + FAST_AFTER_UNLOADING_NS;
+        self.unloading_until_ns = time_ns + UNLOADING_NS;
     }
 
     pub(super) fn interval_ns(&self, named: Option<&Named>, now_ns: u64) -> u64 {
@@ -82,7 +86,7 @@ impl Polling {
         match named {
             Some(named) if named.is_behind() => 0,
             _ if now_ns < self.fast_until_ns => FAST_NS,
-            Some(_) if has_new_threads => FAST_NS,
+            Some(_) if has_new_threads || now_ns < self.unloading_until_ns => FAST_NS,
             Some(named) if has_settled && self.has_agent => {
                 if named.has_sole_target() {
                     SETTLED_NS
@@ -113,9 +117,15 @@ impl Polling {
         (self.polled_ns + interval_ns).max(self.affordable_ns(now_ns))
     }
 
-    /// While classes unload, frames have to be named soon even if polls are put off.
+    /// Whether the kernel is to wake the loader for a sample with new code, so that it is named
+    /// before it is unloaded.
+    pub(super) fn wants_new_code(&self, now_ns: u64) -> bool {
+        now_ns < self.unloading_until_ns && self.affordable_ns(now_ns) == 0
+    }
+
+    /// While classes unload, frames have to be named soon even if that cannot be afforded.
     pub(super) fn ring_due_ns(&self, now_ns: u64) -> u64 {
-        if now_ns < self.fast_until_ns { now_ns + BUSY_NS } else { u64::MAX }
+        if now_ns < self.unloading_until_ns { now_ns + BUSY_NS } else { u64::MAX }
     }
 
     /// Whether the agent's news call for a poll now.
@@ -138,13 +148,17 @@ impl Polling {
         should_poll
     }
 
-    /// The cost is divided by the busy cores, since a debt must not grow when the budget shrinks.
     pub(super) fn end_poll(&mut self, cost_ns: u64, busy_cores: f64, now_ns: u64) {
+        self.pay(cost_ns, busy_cores, now_ns);
+        self.put_off += u64::from(self.affordable_ns(now_ns) != 0);
+    }
+
+    /// The cost is divided by the busy cores, since a debt must not grow when the budget shrinks.
+    pub(super) fn pay(&mut self, cost_ns: u64, busy_cores: f64, now_ns: u64) {
         let lent_ns =
             if now_ns < self.start_up_ends_ns { cost_ns.min(self.loan_left_ns) } else { 0 };
         self.loan_left_ns -= lent_ns;
         self.account.spend((cost_ns - lent_ns) as f64 / busy_cores.max(1.0), now_ns);
-        self.put_off += u64::from(self.affordable_ns(now_ns) != 0);
     }
 
     /// Leaves out a pause of the benchmark.

@@ -3,7 +3,7 @@
 use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, RecordKind, StackHead};
 use trace4j_ebpf::tables::CERTAIN;
 
-use super::{Drawn, Traced};
+use super::{Drawn, Traced, waking_loader_ns};
 use crate::capture::calls::NamedCall;
 use crate::capture::losses;
 use crate::capture::shared::Shared;
@@ -73,7 +73,10 @@ impl Traced {
         let tick_ns = shared.costs.typical.tick_ns;
         let sample_ns = if on_event { shared.kernel_costs.sample_ns } else { tick_ns };
         // Waking the loader takes a second interrupt.
-        let waking_ns = if head.window_probability == 0 { 0 } else { tick_ns };
+        let waking_ns = if head.wakes_loader() { tick_ns } else { 0 };
+        if head.has_new_code != 0 {
+            self.polling.pay(waking_loader_ns(shared), self.ledger.busy_cores, time_ns);
+        }
         let cost_ns = head.periods * sample_ns + waking_ns + u64::from(head.program_ns);
         self.ledger.spent.samples_ns += cost_ns;
         let reserve_ns = if on_event { 0 } else { head.periods * shared.sample_reserve_ns() };
