@@ -23,7 +23,10 @@ const FINGERPRINT_FACTORS: [u64; MAX_FINGERPRINT_WORDS] = {
     powers
 };
 
-/// One for the call that is followed, and one to try whether the loop is a call too.
+/// The indices of a thread's watches: one for the followed call, and one that tests whether a
+/// supposed loop frame returns.
+pub const CALL: usize = 0;
+pub const PROBE: usize = 1;
 pub const RETURN_WATCHES: usize = 2;
 
 /// A worker may lose its CPU while it still takes its task. That needs no more CPU time than this.
@@ -138,6 +141,8 @@ pub struct Orders {
     pub walks_allowed: u32,
     /// One more than the serial of a piece that is known to be no call.
     pub excused: u64,
+    /// The probe is given up once `switches` is past this, since a watch makes each dearer.
+    pub probe_until_switch: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -352,6 +357,11 @@ impl Work {
         }
         self.brief.switches = self.brief.switches.wrapping_add(1);
         is_idle
+    }
+
+    #[inline(always)]
+    pub fn has_overdue_probe(&self) -> bool {
+        self.orders.probe_until_switch != 0 && self.brief.switches > self.orders.probe_until_switch
     }
 
     /// For the running thread: whether it was not seen to take the CPU, which is counted.

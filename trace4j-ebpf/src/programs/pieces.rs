@@ -8,7 +8,7 @@ use trace4j_ebpf::records::{CallEnd, Milestone, MilestoneKind, Pause, RecordKind
 use trace4j_ebpf::tables::{JvmEntry, ThreadEntry};
 use trace4j_ebpf::walk::JavaThread;
 use trace4j_ebpf::window::{Role, SLOT_WATCH_OFFSET, Watch};
-use trace4j_ebpf::work::{Origin, RETURN_WATCHES, Work};
+use trace4j_ebpf::work::{Origin, PROBE, RETURN_WATCHES, Work};
 
 use crate::kernel::{self, Current, Task};
 use crate::maps::{self, Owner, Scratch, Wake};
@@ -80,7 +80,23 @@ pub fn leave_cpu(thread: &ThreadEntry, task: Task, is_preempted: bool, now_ns: u
     note_running(thread, work, task, now_ns);
     work.syscall = kernel::load_registers_and_syscall(task, &mut work.registers);
     let is_idle = work.leave_cpu(Current, &thread.stack, is_preempted, now_ns);
+    if work.has_overdue_probe() {
+        give_up_probe(thread, work, now_ns);
+    }
     (!is_idle || work.orders.is_followed != 0) && begin_pause(thread, work, is_idle, now_ns)
+}
+
+#[inline(never)]
+fn give_up_probe(thread: &ThreadEntry, work: &mut Work, now_ns: u64) {
+    work.orders.probe_until_switch = 0;
+    if work.watches[PROBE].slot != 0
+        && let Some(jvm) = maps::jvm(thread.jvm_index)
+        && let Some(scratch) = maps::scratch(Owner::Tracepoint)
+    {
+        scratch.head = kernel::head(RecordKind::MILESTONE, jvm, thread.tid, now_ns);
+        report(work, scratch, MilestoneKind::LOST, PROBE as u32);
+        work.watches[PROBE].slot = 0;
+    }
 }
 
 #[inline(never)]

@@ -38,7 +38,7 @@ pub fn take(context: &BtfTracePointContext) {
             wanted |= FOR_WORK;
         }
         // Even a call that returns at once counts here, where returns are not predicted.
-        if thread.window != 0 && leave_cpu(thread, preempted) {
+        if thread.window != 0 && leave_cpu(thread, preempted, now_ns) {
             wanted |= FOR_WINDOW;
         }
         if wanted != 0 {
@@ -78,8 +78,16 @@ fn walk_wait(thread: &ThreadEntry, wanted: u32) {
 
 /// Returns whether the thread's window wants its stack.
 #[inline(never)]
-fn leave_cpu(thread: &ThreadEntry, preempted: bool) -> bool {
-    maps::window(thread).and_then(|window| leave_window(thread, window, preempted)).is_some()
+fn leave_cpu(thread: &ThreadEntry, preempted: bool, now_ns: u64) -> bool {
+    let Some(window) = maps::window(thread) else { return false };
+    if window.has_lingered(now_ns)
+        && let Some(jvm) = maps::jvm(thread.jvm_index)
+        && let Some(scratch) = maps::scratch(Owner::Tracepoint)
+    {
+        scratch.head = kernel::head(RecordKind::WAKE_UP, jvm, thread.tid, now_ns);
+        maps::wake_loader(&mut scratch.head);
+    }
+    leave_window(thread, window, preempted).is_some()
 }
 
 #[inline(always)]

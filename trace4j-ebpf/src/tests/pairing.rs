@@ -190,3 +190,17 @@ fn no_sequence_of_traps_gives_a_false_pair_and_every_call_is_accounted_for() {
     }
     assert!(paired > 50_000, "only {paired} calls were paired");
 }
+
+#[test]
+fn a_window_that_is_over_wakes_the_loader_once_its_switches_have_cost_as_much() {
+    let wakes_at = |hits: u32| {
+        let mut window = Window::default();
+        (window.plan.deadline_ns, window.plan.watches[0].limit) = (1_000, 18);
+        window.status.hits[0] = hits;
+        (
+            Vec::from_iter((0..2_000).filter(|ns| window.has_lingered(*ns))),
+            window.status.woke_loader,
+        )
+    };
+    assert_eq!([wakes_at(18), wakes_at(3)], [(vec![1_063], 1), (vec![1_015], 1)]);
+}

@@ -23,6 +23,12 @@ pub const SLOT_WATCH_OFFSET: u64 = 7;
 /// The loader is woken to check the budget after so many switches of a watched thread.
 pub const SWITCHES_BETWEEN_CHECKS: u64 = 256;
 
+/// A switch of a thread with armed watches costs as much as so many once they are spent.
+pub const SPENT_SWITCHES_PER_ARMED_SWITCH: u64 = 4;
+
+/// Waking the loader costs about as much as so many switches with spent watches.
+const SPENT_SWITCHES_PER_WAKE_UP: u64 = 64;
+
 /// Waiting for a first call is dear on a thread that often sleeps, so its switches count too.
 const SWITCHES_PER_IDLE_TICK: u64 = 64;
 
@@ -123,6 +129,8 @@ pub struct Window {
     /// When it left the CPU before any entry or exit was seen.
     pub left_early_ns: u64,
     pub reports_wait: u64,
+    /// What switches have cost since it was over, counted in those with spent watches.
+    pub lingering_switches: u64,
     /// Added to a CPU's counters, these give the thread's.
     pub counter_offsets: [u64; MAX_COUNTERS],
     pub open: [OpenCall; MAX_OPEN_CALLS],
@@ -427,7 +435,23 @@ impl Window {
             return false;
         }
         let wakes = self.status.stop != Stop::FULL || self.plan.is_quiet == 0;
-        (self.status.done, self.status.woke_loader) = (1, wakes.into());
+        self.status.done = 1;
+        self.status.woke_loader = self.status.woke_loader.wrapping_add(wakes.into());
+        wakes
+    }
+
+    /// For each switch. True once, when leaving the window to the loader's next look has cost as
+    /// much as waking the loader does.
+    #[inline(always)]
+    pub fn has_lingered(&mut self, now_ns: u64) -> bool {
+        self.stop_if_due(now_ns);
+        if !self.is_over() || self.lingering_switches >= SPENT_SWITCHES_PER_WAKE_UP {
+            return false;
+        }
+        let cost = if self.has_disarmed_itself() { 1 } else { SPENT_SWITCHES_PER_ARMED_SWITCH };
+        self.lingering_switches = self.lingering_switches.wrapping_add(cost);
+        let wakes = self.lingering_switches >= SPENT_SWITCHES_PER_WAKE_UP;
+        self.status.woke_loader = self.status.woke_loader.wrapping_add(wakes.into());
         wakes
     }
 }

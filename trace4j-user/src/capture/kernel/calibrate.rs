@@ -61,7 +61,7 @@ impl ProbeCosts {
 
     /// The same for a thread whose breakpoints are spent but not yet closed.
     pub fn spent_switch_ns(&self) -> u64 {
-        self.switch_ns() / 4
+        self.switch_ns() / trace4j_ebpf::window::SPENT_SWITCHES_PER_ARMED_SWITCH
     }
 }
 

@@ -290,6 +290,12 @@ impl Tables {
         self.works.write(index, offset_of!(Work, orders.loop_frame), frame);
     }
 
+    /// Gives up the thread's probe after it has left the CPU so many more times.
+    pub fn limit_probe(&self, index: u32, pauses: u64) {
+        let until_switch = self.brief(index).switches + 2 * pauses;
+        self.works.write(index, offset_of!(Work, orders.probe_until_switch), until_switch);
+    }
+
     pub fn set_return_watch(&self, index: u32, nth: usize, watch: ReturnWatch) {
         self.works.write(index, offset_of!(Work, watches) + nth * size_of::<ReturnWatch>(), watch);
     }

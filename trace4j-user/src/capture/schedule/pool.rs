@@ -156,6 +156,11 @@ impl Pool {
         self.active_ns.is_some_and(|active_ns| now_ns < active_ns + IDLE_NS)
     }
 
+    /// Whether a named method was seen on its threads lately.
+    pub fn has_called(&self, within_ns: u64, now_ns: u64) -> bool {
+        self.called_ns.is_some_and(|called_ns| now_ns < called_ns + within_ns)
+    }
+
     pub fn note_progress(&mut self, new: Progress, now_ns: u64) {
         let passed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.noted_ns, now_ns));
         if passed_ns != 0 || new.calls != 0 {
@@ -183,6 +188,10 @@ impl Pool {
         let filling_ns = f64::from(allowance.window_calls) * self.watched_ns / self.calls;
         let longest_ns =
             (size * SLICE_PER_THREAD_NS).clamp(LONGEST_SLICES_NS.0, LONGEST_SLICES_NS.1);
+        // A thread that often sleeps is dear to watch even if it makes no call.
+        let affordable_ns =
+            allowance.share * allowance.longest_wait_ns * size / self.census_share();
+        let longest_ns = longest_ns.min(affordable_ns.max(MIN_TIMED_SLICE_NS));
         let (wanted_ns, length) = match filling_ns < MIN_TIMED_SLICE_NS {
             true => ((SLICE_MARGIN * filling_ns).max(SLICE_PER_THREAD_NS), allowance.window_calls),
             false => (filling_ns.min(longest_ns), BURST_ROOM * allowance.window_calls),
@@ -280,7 +289,7 @@ impl Pool {
 
     /// While no target is called at all, an empty turn says nothing of which one will be.
     pub fn note_empty_turn(&mut self, method: u64, now_ns: u64) {
-        if self.called_ns.is_some_and(|called_ns| now_ns < called_ns + IDLE_NS) {
+        if self.has_called(IDLE_NS, now_ns) {
             let turns = self.scores.entry(method).or_default();
             *turns = MAX_EMPTY_TURNS.min(*turns + 1.0);
         }

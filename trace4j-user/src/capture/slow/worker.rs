@@ -3,17 +3,13 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+pub use trace4j_ebpf::work::{CALL, PROBE};
 use trace4j_ebpf::work::{Mark, RETURN_WATCHES};
 
 use super::loop_model::LoopModel;
 use super::{Follow, StackSnapshot, WatchableFrame};
 use crate::capture::kernel::Breakpoints;
 use crate::naming::Path;
-
-/// The indices of a thread's watches: one for the followed call, and one that tests whether a
-/// supposed loop frame returns.
-pub const CALL: usize = 0;
-pub const PROBE: usize = 1;
 
 const RECENT_SAMPLES: usize = 8;
 

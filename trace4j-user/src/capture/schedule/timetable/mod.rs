@@ -85,10 +85,12 @@ pub(super) struct Timetable {
     settings: Settings,
     lanes: FxHashMap<u32, Lane>,
     pools: FxHashMap<u64, Pool>,
-    /// What divides the budget among pools: with `--method` the number of active ones, and
+    /// What divides the budget among pools: with `--method` the weights of the active ones, and
     /// otherwise their samples.
-    active_pools: usize,
+    active_weight: f64,
     heat: f32,
+    /// Some pool that calls a named method cannot afford a census.
+    slices_calls: bool,
     targets: Vec<u64>,
     pub callees: Vec<u64>,
     target_set: FxHashSet<u64>,
@@ -107,7 +109,8 @@ impl Timetable {
             settings,
             lanes: FxHashMap::default(),
             pools: FxHashMap::default(),
-            active_pools: 0,
+            active_weight: 0.0,
+            slices_calls: false,
             heat: 0.0,
             targets: Vec::new(),
             callees: Vec::new(),

@@ -31,6 +31,10 @@ const UNNAMED_MOST_WATCHED: f64 = 0.3;
 /// A pool gets a slice at least whenever the budget has earned this: every 4 s by default.
 const LONGEST_WAIT_EARNINGS_NS: f64 = 40e6;
 
+/// While a pool that calls a named method is down to slices, one that does not gets this part of
+/// a portion.
+const SILENT_POOL_WEIGHT: f64 = 0.125;
+
 /// So that arming thousands of threads does not hold up the ring.
 const MAX_ORDERS_AT_ONCE: usize = 128;
 const PROMISING_NS: u64 = 10_000_000_000;
@@ -48,10 +52,18 @@ impl Lane {
 }
 
 impl Timetable {
+    fn weight_of(&self, pool: &Pool, now_ns: u64) -> f64 {
+        if self.slices_calls && !pool.has_called(PROMISING_NS, now_ns) {
+            SILENT_POOL_WEIGHT
+        } else {
+            1.0
+        }
+    }
+
     /// The share of the time that a pool may spend, and its savings.
     fn budget_of(&self, pool: &Pool, accounts: &Accounts, now_ns: u64) -> (f64, f64) {
         let portion = match self.settings.is_named {
-            true => 1.0 / self.active_pools.max(1) as f64,
+            true => self.weight_of(pool, now_ns) / self.active_weight.max(1.0),
             false => UNNAMED_SHARE * f64::from(pool.heat / self.heat.max(pool.heat)),
         };
         let own = pool.tids.iter().map(|tid| self.lanes[tid].account);
@@ -65,7 +77,12 @@ impl Timetable {
     pub fn replan(&mut self, accounts: &Accounts, random: &mut Rng, now_ns: u64) {
         self.count_thread_time(now_ns);
         let is_active = |pool: &&Pool| pool.is_active(now_ns) || !pool.is_census(now_ns);
-        self.active_pools = self.pools.values().filter(is_active).count();
+        self.slices_calls = self
+            .pools
+            .values()
+            .any(|it| it.has_called(PROMISING_NS, now_ns) && !it.is_census(now_ns));
+        self.active_weight =
+            self.pools.values().filter(is_active).map(|pool| self.weight_of(pool, now_ns)).sum();
         self.heat = self.pools.values().map(|pool| pool.heat).sum();
         let wants_slices = |pool: &Pool| {
             let (share, savings_ns) = self.budget_of(pool, accounts, now_ns);

@@ -29,6 +29,10 @@ const PROBE_NS: u64 = 250_000_000;
 const BETWEEN_PROBES_NS: u64 = 1_000_000_000;
 const MOST_DOUBLINGS: u32 = 6;
 
+/// A watch adds microseconds to each context switch. So a probe lasts for at most so many, and for
+/// as many more after each failure.
+const PROBE_PAUSES: u64 = 256;
+
 const LOADER_TURN_NS: u64 = 1_000_000;
 
 const INTERRUPTS_TO_ARM: u64 = 2;
@@ -175,6 +179,8 @@ impl Traced {
             worker.next_probe_ns = now_ns + PROBE_NS;
             return None;
         };
+        let pauses = PROBE_PAUSES * (1 + u64::from(worker.failed_probes));
+        shared.kernel.tables.limit_probe(worker.index, pauses);
         self.arm_watch(shared, worker, (PROBE, frame), true).map(drop)
     }
 
