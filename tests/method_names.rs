@@ -50,6 +50,7 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Newest, "a_suspend_function_gets_a_note", suspending);
     suite.per_jdk(Jdks::All, "inlined_callers_of_arraycopy", callers_of_arraycopy);
     suite.per_jdk(Jdks::All, "unrecorded_callers_of_arraycopy", unrecorded_callers);
+    suite.per_jdk(Jdks::All, "an_unrecorded_loop_is_not_its_neighbours", unrecorded_loop);
     suite.per_jdk(Jdks::All, "no_blind_spell_after_linking", linking);
     suite.into_trials()
 }
@@ -236,6 +237,23 @@ fn unrecorded_callers(jdk: &Jdk) -> Result<()> {
     let notes = notes(&recording, &[])?;
     ensure!(notes.contains("did not record which inlined method"), "the notes are {notes}");
     Ok(())
+}
+
+/// Under the serial collector a counted loop has no safepoint, and so no record.
+fn unrecorded_loop(jdk: &Jdk) -> Result<()> {
+    let java = jdk.program("Neighbours")?.only_tier(Tier::C2).flags(["-XX:+UseSerialGC"]);
+    let java = java.out_of_line("Neighbours::host").out_of_line("Neighbours::keep");
+    let recording = Recorder::attached(java).seconds(0.5).record()?;
+    let (trace, mut paths) = (recording.trace()?, Vec::new());
+    for sample in &trace.samples {
+        let frames = trace.frames_root_first(sample.stack);
+        let names = frames.iter().map(|at| trace.method(at.method).name.as_str());
+        let names = names.skip_while(|name| *name != "Neighbours.host");
+        paths.push(Vec::from_iter(names.filter(|name| *name != "[kernel]")));
+    }
+    paths.retain(|path| !path.is_empty());
+    ensure!(paths.len() >= 10, "only {} samples were in the method", paths.len());
+    ensure_mostly("marked paths", &paths, 0.9, |it| *it == ["Neighbours.host", UNKNOWN_INLINED])
 }
 
 fn linking(jdk: &Jdk) -> Result<()> {

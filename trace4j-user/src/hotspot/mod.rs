@@ -14,6 +14,7 @@ mod methods;
 mod offsets;
 mod stacks;
 mod threads;
+mod unrecorded_loops;
 mod vmstructs;
 
 pub use classes::ClassScanner;

@@ -126,6 +126,6 @@ impl CodeSource for AgentCode {
         }
         let methods = chain.into_iter().map(|(id, bci)| Some((self.method(id, paths)?, bci)));
         let methods = methods.collect::<Option<_>>()?;
-        Some(Scopes { tier: code.tier, methods, is_unrecorded_call: false })
+        Some(Scopes { tier: code.tier, methods, is_unrecorded: false })
     }
 }

@@ -213,7 +213,7 @@ impl LiveCode {
             methods
                 .push((self.method(*method, Seen::InCode(code.nmethod.compile_id), paths)?, *bci));
         }
-        Some(Scopes { tier: code.tier, methods, is_unrecorded_call: false })
+        Some(Scopes { tier: code.tier, methods, is_unrecorded: false })
     }
 }
 
@@ -223,9 +223,13 @@ impl CodeSource for LiveCode {
         let pc = frame.target.wrapping_add(frame.offset.into());
         let is_return = frame.kind == FrameKind::COMPILED;
         let leaked = if is_return { &[] } else { code.leaked_scopes(&self.jvm) };
-        let chain = self.jvm.scopes_past(&code.nmethod, pc, is_return, leaked)?;
+        let around_loop = (!is_return).then(|| self.jvm.scopes_around_loop(&code.nmethod, pc));
+        let (chain, is_in_loop) = match around_loop.flatten() {
+            Some(chain) => (chain, true),
+            None => (self.jvm.scopes_past(&code.nmethod, pc, is_return, leaked)?, false),
+        };
         let mut scopes = self.name_scopes(&code, &chain, paths)?;
-        scopes.is_unrecorded_call = is_return && chain.is_empty();
+        scopes.is_unrecorded = is_in_loop || is_return && chain.is_empty();
         // What was read counts only if the code was not freed meanwhile.
         self.jvm.nmethod_with_id(frame.target, frame.id).map(|_| scopes)
     }

@@ -24,8 +24,9 @@ struct Scopes {
     tier: Tier,
     /// Outermost first, each with its bytecode index; never empty.
     methods: Vec<(Rc<JavaMethod>, i32)>,
-    /// The JVM kept no record of the call here, so its line and any inlined methods are unknown.
-    is_unrecorded_call: bool,
+    /// The JVM kept no record of the call or the loop here, so its line and any further inlined
+    /// methods are unknown.
+    is_unrecorded: bool,
 }
 
 /// Knows compiled code. The JVM's memory has it from the moment it runs, and is all there is

@@ -226,8 +226,8 @@ impl Namer {
                 let scopes = sources.into_iter().find_map(|source| source.scopes(frame, paths))?;
                 let mut locations = locations(&scopes);
                 let code = self.live.code(frame.target, frame.id, paths);
-                if scopes.is_unrecorded_call {
-                    locations[0].line = 0;
+                if scopes.is_unrecorded {
+                    locations.last_mut()?.line = 0;
                     if code.as_ref().is_none_or(|code| code.has_inlined(&self.live.jvm)) {
                         locations.push(paths.location(UNKNOWN_INLINED, FrameKind::Marker));
                     }

@@ -37,6 +37,7 @@ pub use estimate::{AllCalls, Timed, nearest};
 use intervals::Evidence;
 pub use intervals::{Interval, Intervals};
 pub use metric::Metric;
+pub(crate) use names::lacks_inlined_frames;
 pub use names::{Subject, find_methods, parameters, short_name};
 pub use paths::{Site, chain};
 pub use profile::{TimeSplit, ratio};

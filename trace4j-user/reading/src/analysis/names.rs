@@ -6,7 +6,7 @@ use serde::Serialize;
 use wildmatch::WildMatch;
 
 use super::{Metric, View};
-use crate::recording::{Method, MethodId, Sample, Trace};
+use crate::recording::{Method, MethodId, Sample, StackId, Trace};
 use crate::text::{SUGGESTIONS, UNKNOWN_INLINED, near_matches, percent, spellings, split_method};
 
 /// How the descriptor of a Kotlin suspend function ends.
@@ -66,23 +66,25 @@ pub(super) fn suspending_note(view: &View) -> Option<String> {
     })
 }
 
-/// Warns if many samples lack the inlined methods that called a stub or a library.
+/// Whether the JVM kept no record of the innermost inlined methods on this stack.
+pub(crate) fn lacks_inlined_frames(trace: &Trace, stack: StackId) -> bool {
+    let mut above_java = trace.frames_leaf_first(stack).take_while(|at| at.kind.tier().is_none());
+    above_java.any(|at| trace.method(at.method).name == UNKNOWN_INLINED)
+}
+
+/// Warns if many samples lack the inlined methods that were in a loop, or that called a stub.
 pub(super) fn unknown_inlined_note(view: &View) -> Option<String> {
     let trace = &view.trace;
-    let marker = trace.methods.iter().position(|method| method.name == UNKNOWN_INLINED)?;
-    // Such a call leaves Java, so the marker comes before any Java frame.
-    let is_marked = |sample: &&Sample| {
-        let frames = trace.frames_leaf_first(sample.stack);
-        frames.take_while(|at| at.kind.tier().is_none()).any(|at| at.method.index() == marker)
-    };
+    trace.methods.iter().find(|method| method.name == UNKNOWN_INLINED)?;
+    let is_marked = |sample: &&Sample| lacks_inlined_frames(trace, sample.stack);
     let samples = || view.samples_of_any_method();
     let share = samples().filter(is_marked).count() as f64 / samples().count() as f64;
     (share >= NOTABLE_SHARE).then(|| {
         format!(
-            "In {} of the samples the JVM did not record which inlined method had called \
-             System.arraycopy or a like routine. That time counts for the compiled method around \
+            "In {} of the samples the JVM did not record which inlined method was in a loop, or \
+             had called System.arraycopy or a like routine. That time counts for a method around \
              it, and flame graphs show {UNKNOWN_INLINED}. Starting the JVM with \
-             -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints records more of these calls.",
+             -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints records more of them.",
             percent(share)
         )
     })

@@ -185,6 +185,13 @@ impl View {
         self.requests.as_ref().is_none_or(|it| it.passes(self.trace.request_at(thread, time_ns)))
     }
 
+    /// What the JVMs in view lost for one reason, at any time.
+    pub(crate) fn lost(&self, reason: &str) -> u64 {
+        let losses = self.trace.losses.iter().filter(|loss| loss.reason == reason);
+        let own = losses.filter(|loss| loss.jvm.is_some_and(|jvm| self.has_jvm(jvm)));
+        own.map(|loss| loss.count).fold(0, u64::saturating_add)
+    }
+
     pub fn has_jvm(&self, id: JvmId) -> bool {
         self.jvms[id.index()]
     }

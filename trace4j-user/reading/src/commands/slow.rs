@@ -142,15 +142,14 @@ pub(super) fn write_causes(page: &mut Page, view: &View, causes: &[Cause], most:
     if !causes.is_empty() {
         page.table(&table);
     }
-    let missed =
-        view.trace.losses.iter().filter(|loss| loss.reason == crate::recording::WORK_NOT_FOLLOWED);
-    let missed = missed.filter(|loss| loss.jvm.is_some_and(|jvm| view.has_jvm(jvm)));
-    if let missed @ 1.. = missed.map(|loss| loss.count).fold(0, u64::saturating_add) {
-        page.say(
-            "  ",
-            Tone::Plain,
-            &format!("Up to {missed} more were not followed, and are not listed."),
-        );
+    if let missed @ 1.. = view.lost(crate::recording::WORK_NOT_FOLLOWED) {
+        let words = format!("Up to {missed} more were not followed, and are not listed.");
+        page.say("  ", Tone::Plain, &words);
+    }
+    if shown.iter().any(|cause| cause.lacks_inlined_frames) {
+        let words = "Some of the computing may be in methods inlined there, of which the JVM kept \
+                     no record. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints shows them.";
+        page.say("  ", Tone::Plain, words);
     }
 }
 

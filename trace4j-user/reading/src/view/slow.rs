@@ -41,14 +41,11 @@ pub fn pack(view: &View, number_of: impl Fn(JvmId) -> u32) -> Value {
             held.push(call);
         }
     }
-    let missed = trace.losses.iter().filter(|loss| {
-        loss.reason == WORK_NOT_FOLLOWED && loss.jvm.is_some_and(|jvm| view.has_jvm(jvm))
-    });
     let mut json = json!({
         "thresholdNs": threshold_ns(view),
         "count": calls.len(),
         "wallNs": causes.iter().map(|cause| cause.wall_ns as f64).sum::<f64>(),
-        "notFollowed": missed.map(|loss| loss.count).fold(0, u64::saturating_add),
+        "notFollowed": view.lost(WORK_NOT_FOLLOWED),
         "causes": Value::from_iter(listed.iter().map(cause)),
         "otherCauses": causes.len() - listed.len(),
         "endpoints": Value::from_iter(listed_endpoints.iter().map(endpoint)),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{HolderRow, Slow, total_ns};
 use crate::analysis::paths::Site;
-use crate::analysis::{ratio, short_name};
+use crate::analysis::{lacks_inlined_frames, ratio, short_name};
 use crate::recording::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,9 @@ pub struct Cause {
     pub holder: Option<HolderRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<String>,
+    /// Most of its time may belong to methods inlined into `frame`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_inlined_frames: bool,
 }
 
 /// The key with the most time; of equal ones, the least.
@@ -101,6 +104,9 @@ pub fn causes(trace: &Trace, calls: &[Slow<'_>]) -> Vec<Cause> {
             example: median.id,
             holder: holder.map(|holder| HolderRow::new(trace, &holder)),
             peer: heaviest(peers.map(|part| (&part.peer, part.wall_ns))).cloned(),
+            lacks_inlined_frames: heaviest(
+                parts().map(|part| (lacks_inlined_frames(trace, part.stack), part.wall_ns)),
+            ) == Some(true),
         }
     };
     let mut causes = Vec::from_iter(calls.chunk_by(|a, b| a.cause == b.cause).map(cause));
