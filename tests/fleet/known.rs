@@ -7,7 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use trace4j::analysis::synthetic::{MS, SECOND, START_NS, Synthetic, US};
-use trace4j::recording::{Exit, Header, Invocation, Jvm, Loss, Overhead, Record, Selection};
+use trace4j::recording::{
+    Exit, Header, Invocation, Jvm, Loss, OtherCosts, Overhead, Record, Selection,
+};
 
 use super::servers::Server;
 use crate::support::ensure_close;
@@ -79,6 +81,11 @@ pub fn fleet() -> Result<TempDir> {
             traps_ns: 5 * MS,
             ..Overhead::default()
         }));
+        made.writer.push_other_costs(OtherCosts {
+            jvm,
+            loader_ns: 3 * MS,
+            ..OtherCosts::default()
+        });
         made.push(Record::Loss(Loss { jvm: None, reason: "samples".into(), count: 2 }));
         made.save(&folder.path().join(format!("{host}.t4j")));
     }
@@ -138,7 +145,7 @@ fn check_users(server: &Server) -> Result<()> {
 
 fn check_groups(server: &Server) -> Result<()> {
     let report = server.report(&["--service", "shop"])?;
-    ensure_figures(&report, &[("hosts", 6.0), ("overhead", 0.005)])?;
+    ensure_figures(&report, &[("hosts", 6.0), ("overhead", 0.005), ("whole_overhead", 0.008)])?;
     let first = &list(&report, "groups")?[0];
     ensure!(first["method"] == CHECKOUT && first["service"] == "shop", "{report}");
     ensure_figures(first, &[("hosts", 6.0), ("timed", 12e3), ("calls", 66e3), ("max_ns", 50e6)])?;

@@ -18,6 +18,7 @@ mod wire;
 pub use admin::{Change, init, init_script, prune};
 pub use client::Client;
 pub use query::{Dimension, MIN_HOSTS_COMPARED, Query, Rank};
+pub(crate) use report::whole_overhead;
 pub use report::{Group, Keys, Report};
 pub use server::{Secret, Server, Url};
 pub use ship::Shipper;

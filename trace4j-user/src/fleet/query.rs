@@ -123,6 +123,16 @@ impl Query {
         )
     }
 
+    pub(super) fn whole_overhead_sql(&self) -> String {
+        format!(
+            "SELECT sum(whole_overhead_ns) / sum(overhead_basis_ns) AS share,
+  toFloat64(min(whole_overhead_ns)) AS least_ns
+{} AND {}",
+            self.source("jvms"),
+            fits_any("host", &self.hosts),
+        )
+    }
+
     pub(super) fn groups_sql(&self, has_bounds: bool) -> String {
         let keys = self.by.iter().map(Dimension::columns).collect::<Vec<_>>().join(", ");
         let rank = match self.rank {

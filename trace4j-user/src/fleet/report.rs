@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::Client;
 use super::query::Query;
-use super::schema::{Layout, METHODS};
+use super::schema::{JVMS, Layout, METHODS};
 use crate::analysis::{Interval, nearest};
 
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ pub struct Report {
 pub struct Coverage {
     pub hosts: u32,
     pub services: u32,
-    /// The share of the JVMs' time that tracing took.
+    /// The share of the JVMs' time that probes took.
     pub overhead: Option<f64>,
     /// Samples, calls and events that the tracers lost or dropped.
     pub lost: f64,
@@ -131,6 +131,20 @@ impl Report {
             outliers: client.select(&query.outliers_sql())?,
         })
     }
+}
+
+/// With the loader, the tracepoints and the agent. `None` if any recording was shipped without.
+pub(crate) fn whole_overhead(client: &Client, query: &Query) -> Result<Option<f64>> {
+    #[derive(Deserialize)]
+    struct Row {
+        share: Option<f64>,
+        least_ns: f64,
+    }
+    if !JVMS.is_upgraded(client)? {
+        return Ok(None);
+    }
+    let row: Option<Row> = client.select(&query.whole_overhead_sql())?.pop();
+    Ok(row.filter(|row| row.least_ns >= 0.0).and_then(|row| row.share))
 }
 
 impl Sums {

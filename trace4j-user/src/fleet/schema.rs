@@ -16,7 +16,7 @@ const FIRST_CURRENT_RELEASE: u32 = 21;
 const LABEL: &str = "LowCardinality(String)";
 const TIME: &str = "DateTime('UTC')";
 
-/// An end of an interval, which is negative where it is not known.
+/// A figure such as an end of an interval, which is negative where it is not known.
 const BOUND: &str = "Float64 DEFAULT -1";
 pub(super) const NO_BOUND: f64 = -1.0;
 
@@ -146,7 +146,7 @@ pub(super) const JVMS: Table = Table {
         ("loss_reasons", "Array(String)"),
         ("loss_counts", "Array(UInt64)"),
     ],
-    added: &[POD],
+    added: &[POD, &[("whole_overhead_ns", BOUND)]],
     key: "time, service, host, recording, jvm",
     is_detail: false,
 };

@@ -307,7 +307,10 @@ impl<'a> Shipment<'a> {
         let mut insert = Insert::new(self.client, &JVMS)?;
         for (jvm, id) in self.trace.jvms.iter().zip((0..).map(JvmId)) {
             let [mut traced_ns, mut spent_ns, mut basis_ns] = [0u64; 3];
+            let mut others_ns = Some(0.0);
             for overhead in self.trace.overheads.iter().filter(|overhead| overhead.jvm == id) {
+                let others = self.trace.other_costs(overhead);
+                others_ns = others_ns.zip(others).map(|(sum_ns, it)| sum_ns + it.sum_ns() as f64);
                 traced_ns = traced_ns.saturating_add(overhead.interval_ns);
                 spent_ns = spent_ns.saturating_add(overhead.spent_ns());
                 basis_ns = basis_ns.saturating_add(overhead.basis_ns());
@@ -330,7 +333,7 @@ impl<'a> Shipment<'a> {
                     &reasons.as_slice(),
                     &counts.as_slice(),
                 ],
-                &[self.trace.pod(id)],
+                &[self.trace.pod(id), &others_ns.map_or(NO_BOUND, |ns| ns + spent_ns as f64)],
             )?;
         }
         insert.finish()

@@ -70,6 +70,7 @@ pub struct Report {
 struct Answer {
     #[serde(flatten)]
     report: fleet::Report,
+    whole_overhead: Option<f64>,
     slow_calls: Option<SlowCalls>,
 }
 
@@ -101,12 +102,14 @@ impl Report {
             return print_line(&query.script());
         }
         let report = fleet::Report::fetch(&client, &query)?;
-        let answer = Answer { report, slow_calls: SlowCalls::fetch(&client, &query)? };
+        let whole_overhead = fleet::whole_overhead(&client, &query)?;
+        let answer =
+            Answer { report, whole_overhead, slow_calls: SlowCalls::fetch(&client, &query)? };
         if self.json { print_json(&answer) } else { print(&answer, &query) }
     }
 }
 
-fn print(Answer { report, slow_calls }: &Answer, query: &Query) -> Result<()> {
+fn print(Answer { report, whole_overhead, slow_calls }: &Answer, query: &Query) -> Result<()> {
     let mut page = Page::for_stdout();
     let span = format!("from {} to {}", report.since, report.until.as_deref().unwrap_or("now"));
     if report.groups.is_empty() && slow_calls.as_ref().is_none_or(|slow| slow.causes.is_empty()) {
@@ -119,8 +122,10 @@ fn print(Answer { report, slow_calls }: &Answer, query: &Query) -> Result<()> {
     if let Some(overhead) = coverage.overhead {
         let (hosts, services) = (coverage.hosts, coverage.services);
         let (overhead, lost) = (text::percent(overhead), text::count(coverage.lost));
+        let whole = whole_overhead.map(|share| format!(" and {} in all", text::percent(share)));
+        let whole = whole.unwrap_or_default();
         let words = format!(
-            "hosts {hosts}, services {services}, overhead in probes {overhead}, lost or dropped {lost}"
+            "hosts {hosts}, services {services}, overhead in probes {overhead}{whole}, lost or dropped {lost}"
         );
         page.say("", Tone::Plain, &words);
     }
