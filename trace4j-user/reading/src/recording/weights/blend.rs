@@ -88,7 +88,8 @@ fn join(a: Count, b: Count) -> Count {
     let (lower, upper) = if a.calls < b.calls { (a, b) } else { (b, a) };
     let apart = (upper.calls / lower.calls).ln();
     let allowed = lower.up.hypot(upper.down).max(1e-9);
-    let upper_share = (lower.up / allowed).powi(2);
+    let (of_lower, of_upper) = (lower.likely(lower.up), upper.likely(upper.down));
+    let upper_share = (of_lower / of_lower.hypot(of_upper).max(1e-9)).powi(2);
     let widening = (1.5 * apart / allowed).max(1.0);
     let width = |lower: f64, upper: f64| {
         widening * (lower * (1.0 - upper_share)).hypot(upper * upper_share)
@@ -99,6 +100,7 @@ fn join(a: Count, b: Count) -> Count {
         down: width(lower.down, upper.down).min(apart * upper_share + lower.down),
         up: width(lower.up, upper.up).min(apart * (1.0 - upper_share) + upper.up),
         unnoticed: lower.unnoticed * (1.0 - upper_share) + upper.unnoticed * upper_share,
+        allowance: 0.0,
     }
 }
 
@@ -110,7 +112,7 @@ fn bounds(
 ) -> (f64, f64) {
     let unnoticed_calls = by_time.map_or(0.0, |it| it.unnoticed_calls);
     match count {
-        Some(Count { calls, down, up, unnoticed }) => (
+        Some(Count { calls, down, up, unnoticed, .. }) => (
             calls / down.hypot(unnoticed).min(WIDEST).exp(),
             calls * up.min(WIDEST).exp() + unnoticed_calls,
         ),

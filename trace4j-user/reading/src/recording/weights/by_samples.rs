@@ -92,7 +92,9 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     let (chance, down) = (1.96 / (own_samples + 0.5).sqrt(), poisson_down(own_samples));
     let doubted = up_for_shorter(1.0 - known_share);
     let unknown = doubted.hypot(up_for_shorter(1.0 - tiers_ns / all_ns.max(1.0)));
-    let count = Count { calls, down, up: chance, unnoticed: up_for_shorter(long.unnoticed_share) }
+    let (unnoticed, allowance) =
+        (up_for_shorter(long.unnoticed_share), (caches_ns / body_ns).ln_1p());
+    let count = Count { calls, down, up: chance, unnoticed, allowance }
         .widened(error, error)
         .widened(long.error, long.error)
         .widened(timing.ln_1p().hypot(CLOCK_ERROR), too_long)

@@ -20,9 +20,16 @@ pub(super) struct Count {
     pub up: f64,
     /// It reaches down so much further if there are long calls, though none has shown.
     pub unnoticed: f64,
+    /// The part of `down` and `up` that allows for the worst case, and is seldom needed whole.
+    pub allowance: f64,
 }
 
 impl Count {
+    /// What to expect of one of its errors. The allowance counts as half its size.
+    pub fn likely(self, error: f64) -> f64 {
+        (error.powi(2) - 0.75 * self.allowance.min(error).powi(2)).sqrt()
+    }
+
     /// Adds errors that are independent of those so far.
     pub fn widened(self, down: f64, up: f64) -> Self {
         Self { down: self.down.hypot(down), up: self.up.hypot(up), ..self }
