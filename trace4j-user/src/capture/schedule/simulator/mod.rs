@@ -12,6 +12,7 @@ use self::servers::*;
 use self::tracer::Tracer;
 use crate::analysis::synthetic::START_NS;
 use crate::analysis::{Distribution, Metric, Timed, View, find_methods};
+use crate::recording::START_UP_NS;
 
 const RUNS: u64 = 40;
 
@@ -26,14 +27,16 @@ const MOST_BIAS: f64 = 0.05;
 /// More than the whole budget, so that windows are down to their least after start-up.
 const HIGH_UPKEEP: f64 = 0.02;
 
-/// Without that upkeep, probes take over 0.7% of the servers that are run with it.
-const MOST_SPENT_BESIDE_UPKEEP: f64 = 0.0065;
+/// That least is three tenths of the budget at most. Savings from start-up add a little.
+const MOST_FOR_LATE_WINDOWS: f64 = 0.0033;
 
 /// What the runs have shown of one figure.
 #[derive(Clone, Default)]
 struct Tally {
     /// Each estimate over the truth.
     ratios: Vec<f64>,
+    /// Those that text shows as a figure, and not as a range.
+    tight_ratios: Vec<f64>,
     intervals: usize,
     held: usize,
     tight: usize,
@@ -79,13 +82,14 @@ fn judge(view: &View, method: u64, truth: [f64; 5], tallies: &mut [Tally; 5]) {
         tally.intervals += 1;
         // With fewer calls there is only a range.
         tally.ratios.extend((timed.count >= 3).then_some(estimate / truth));
+        tally.tight_ratios.extend(interval.is_tight().then_some(estimate / truth));
     }
 }
 
 /// Returns what is wrong. With none named, the four methods of a request are judged.
 fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<String> {
     let judged = if named.is_empty() { &[HANDLE, PARSE, QUERY, RENDER] } else { named };
-    let (mut tallies, mut spent_ns) = (<[Tally; 5]>::default(), 0);
+    let (mut tallies, mut spent_ns, mut late_windows_ns) = (<[Tally; 5]>::default(), 0, 0);
     for (index, server) in servers.iter().enumerate() {
         let truths = Vec::from_iter(judged.iter().map(|method| truth(server, *method)));
         for run in 0..RUNS_PER_SERVER {
@@ -93,18 +97,26 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
             tracer.upkeep = upkeep;
             let view = tracer.record().open();
             spent_ns += tracer.spent_ns;
+            late_windows_ns += tracer.late_windows_ns;
             for (method, truth) in judged.iter().zip(&truths) {
                 judge(&view, *method, *truth, &mut tallies);
             }
         }
     }
     let spent = spent_ns as f64 / (runs * RUN_NS) as f64;
-    let most_spent = if upkeep == 0.0 { 0.01 } else { MOST_SPENT_BESIDE_UPKEEP };
-    let mut faults = Vec::from_iter((spent > most_spent).then(|| format!("it spent {spent:.4}")));
+    let mut faults = Vec::from_iter((spent > 0.01).then(|| format!("it spent {spent:.4}")));
+    if upkeep != 0.0 {
+        let late = late_windows_ns as f64 / (runs * (RUN_NS - START_UP_NS)) as f64;
+        faults.extend((late > MOST_FOR_LATE_WINDOWS).then(|| format!("windows took {late:.4}")));
+        // Among few windows, three stalls can make the p99 a stall's length. Text then shows a range.
+        let [_, _, percentiles @ ..] = &mut tallies;
+        percentiles[2].ratios = percentiles[2].tight_ratios.clone();
+        // And so few runs may bear a percentile that they show no bias.
+        let is_rare = |tally: &&mut Tally| (tally.ratios.len() as u64) < RUNS;
+        percentiles.iter_mut().filter(is_rare).for_each(|tally| tally.ratios.clear());
+    }
     let mut line = format!("{named:?} spent {:.2}%", 100.0 * spent);
-    // With windows at their least, a throttled server's p99 is at times far too high.
-    let figures = FIGURES.into_iter().filter(|name| upkeep == 0.0 || *name != "p99");
-    for (name, tally) in figures.zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
+    for (name, tally) in FIGURES.into_iter().zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
         let count = tally.ratios.len() as f64;
         let bias = tally.ratios.iter().sum::<f64>() / count - 1.0;
         let close =
@@ -126,13 +138,20 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
     }
     println!(
         "{} {line}",
-        std::thread::current().name().unwrap_or_default().rsplit(':').next().unwrap_or_default()
+        std::thread::current()
+            .name()
+            .unwrap_or_default()
+            .rsplit("simulator::")
+            .next()
+            .unwrap_or_default()
     );
     faults
 }
 
 fn check(make: fn(&mut Rng) -> Server, upkeep: f64) {
-    let runs = std::env::var("TRACE4J_SIMULATIONS").map_or(RUNS, |runs| runs.parse().unwrap());
+    // With few windows, runs are quicker and their figures scatter more.
+    let runs = if upkeep == 0.0 { RUNS } else { 2 * RUNS };
+    let runs = std::env::var("TRACE4J_SIMULATIONS").map_or(runs, |runs| runs.parse().unwrap());
     let seeds = 0..runs / RUNS_PER_SERVER;
     let servers = Vec::from_iter(seeds.map(|seed| make(&mut Rng::with_seed(seed))));
     let ways: [&[u64]; 3] = [&[], &[QUERY], &[HANDLE, RENDER]];
@@ -143,9 +162,18 @@ fn check(make: fn(&mut Rng) -> Server, upkeep: f64) {
 
 macro_rules! simulations {
     ($($server:ident),*) => {$(
-        #[test]
-        fn $server() {
-            check(servers::$server, 0.0);
+        mod $server {
+            use super::*;
+
+            #[test]
+            fn with_the_whole_budget() {
+                check(servers::$server, 0.0);
+            }
+
+            #[test]
+            fn with_high_upkeep() {
+                check(servers::$server, HIGH_UPKEEP);
+            }
         }
     )*};
 }
@@ -162,13 +190,3 @@ simulations!(
     incident,
     surging
 );
-
-#[test]
-fn steady_with_high_upkeep() {
-    check(servers::steady, HIGH_UPKEEP);
-}
-
-#[test]
-fn throttled_with_high_upkeep() {
-    check(servers::throttled, HIGH_UPKEEP);
-}

@@ -63,6 +63,8 @@ pub struct Tracer<'a> {
     threads_born: usize,
     recorded_threads: BTreeMap<u32, ThreadId>,
     pub spent_ns: u64,
+    /// Of that, what windows took after start-up.
+    pub late_windows_ns: u64,
     /// The share of the time that the loader, the tracepoints and the agent take.
     pub upkeep: f64,
 }
@@ -98,6 +100,7 @@ impl<'a> Tracer<'a> {
             threads_born: 0,
             recorded_threads: BTreeMap::new(),
             spent_ns: 0,
+            late_windows_ns: 0,
             upkeep: 0.0,
         }
     }
@@ -245,6 +248,7 @@ impl<'a> Tracer<'a> {
             let calls = begun(until_ns) - begun(from_ns);
             let cost_ns = calls * CALL_NS + ARMING_NS * u64::from(calls > 1 && begun(from_ns) == 0);
             self.spent_ns += cost_ns;
+            self.late_windows_ns += if now_ns > START_NS + START_UP_NS { cost_ns } else { 0 };
             let progress = crate::capture::schedule::Progress {
                 cost_ns,
                 calls: calls as u32,
