@@ -47,7 +47,7 @@ fn windows_give_way(jdk: &Jdk) -> Result<()> {
     let (early_share, late_share) = (windows_share(&early)?, windows_share(&late)?);
     show_figures(&format!("windows took {early_share:.4}, and then {late_share:.4}"));
     ensure!(
-        early_share > 0.003 && late_share < 0.004 && late_share < early_share,
+        early_share > 0.003 && (0.0005..0.004).contains(&late_share) && late_share < early_share,
         "{early_share}, and then {late_share}"
     );
     ensure!(early["whole_overhead"]["after_start_up"].is_null(), "start-up ended early");

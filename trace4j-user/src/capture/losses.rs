@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use trace4j_ebpf::window::Dropped;
 
-pub(crate) use crate::recording::WORK_NOT_FOLLOWED;
+pub(crate) use crate::recording::{COMPILATIONS_UNREAD, WORK_NOT_FOLLOWED};
 
 pub const RING_FULL: &str = "records for which the kernel's ring had no room";
 pub const AGENT_BEHIND: &str = "messages that the agent dropped because the loader fell behind";

@@ -10,7 +10,7 @@ use super::page::{Page, Row, Table, Tone, print_json};
 use super::report::time_split;
 use crate::analysis::jit::{History, Inlining, Listing, Overview};
 use crate::analysis::{Metric, chain, ratio};
-use crate::recording::{EXTENSION, Tier};
+use crate::recording::{COMPILATIONS_UNREAD, EXTENSION, Tier};
 use crate::text::{bytes, duration, percent};
 
 #[derive(clap::Args)]
@@ -51,6 +51,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(found) => history(&mut page, &found, metric, args.top),
         None if args.json => print_json(&Overview::new(&view))?,
         None => overview(&mut page, &Overview::new(&view), args.top),
+    }
+    if let unread @ 1.. = view.lost(COMPILATIONS_UNREAD) {
+        let words = format!("Lost from these counts: {unread} {COMPILATIONS_UNREAD}.");
+        if args.json { eprintln!("trace4j: {words}") } else { page.say("", Tone::Plain, &words) }
     }
     page.print()?;
     Ok(ExitCode::SUCCESS)

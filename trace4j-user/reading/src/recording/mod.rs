@@ -25,7 +25,7 @@ pub use file::{Chunks, FORMAT_VERSION, FormatError};
 pub use folder::{EXTENSION, recordings_in};
 pub use model::*;
 #[doc(hidden)]
-pub use other_costs::{OtherCosts, START_UP_NS};
+pub use other_costs::{COMPILATIONS_UNREAD, OtherCosts, START_UP_NS};
 #[doc(hidden)]
 pub use pod::Pod;
 #[doc(hidden)]

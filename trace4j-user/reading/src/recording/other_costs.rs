@@ -8,6 +8,9 @@ use super::model::{Jvm, JvmId, Overhead};
 /// JVM's threads, classes and code in that time.
 pub const START_UP_NS: u64 = 10_000_000_000;
 
+/// The reason of a loss.
+pub const COMPILATIONS_UNREAD: &str = "compilations that were left unread to hold the budget";
+
 impl Overhead {
     #[doc(hidden)]
     pub fn is_in_start_up(&self, jvm: &Jvm) -> bool {

@@ -1,8 +1,11 @@
 //! Takes in what a JVM's agent says.
 
+use std::time::Instant;
+
 use trace4j_agent::message::{Message, PackedScopes};
 
 use super::Traced;
+use crate::allowance::Allowance;
 use crate::capture::shared::Shared;
 use crate::capture::threads::AgentName;
 use crate::capture::{losses, now_ns};
@@ -12,10 +15,20 @@ use crate::recording::{GcPause, Record};
 /// No collector stops the world more often.
 const MIN_PAUSE_INTERVAL_NS: u64 = 50_000;
 
+/// Reading new code may take this part of the budget. The burst pays for some tens of thousands of
+/// compilations, so that only endless churn is cut.
+const CODE_PART_OF_BUDGET: f64 = 0.25;
+const CODE_BURST_NS: f64 = 1e9;
+
+pub(super) fn allowance_for_code(budget: f64) -> Allowance {
+    Allowance::new(CODE_BURST_NS, CODE_PART_OF_BUDGET * budget * 1e9)
+}
+
 impl Traced {
     pub fn on_message(&mut self, shared: &mut Shared, message: Message) {
         // Times from the JVM are believed only within the recording.
         let (start_ns, now_ns) = (shared.run_start_ns, now_ns());
+        let start = Instant::now();
         self.polling.has_agent = true;
         self.polling.has_changes |= match message {
             Message::ThreadName { .. } => true,
@@ -30,10 +43,16 @@ impl Traced {
                     MethodInfo { class, name, descriptor, lambda_body: None, is_native, lines };
                 self.namer.agent_method(id, &info);
             }
+            // Such code is still read from the JVM's memory if a sample shows it.
+            Message::CodeLoaded { .. } if self.code_allowance.left(start) < 0.0 => {
+                self.losses.add(losses::COMPILATIONS_UNREAD, 1)
+            }
             Message::CodeLoaded { time_ns, replayed, method, address, scopes, .. } => {
                 let time_ns =
                     Some(time_ns).filter(|ns| !replayed && (start_ns..=now_ns).contains(ns));
                 self.on_code(shared, address, method, scopes, time_ns);
+                let cost_ns = start.elapsed().as_nanos() as f64 / self.ledger.busy_cores.max(1.0);
+                self.code_allowance.spend(cost_ns, start);
             }
             Message::CodeUnloaded { address, .. } => self.namer.agent_unloaded(address, now_ns),
             Message::Stub { address, size_bytes, name } => {

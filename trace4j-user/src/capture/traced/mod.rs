@@ -34,6 +34,7 @@ use super::slow::SlowCalls;
 use super::thread_cpu_ns;
 use super::threads::Threads;
 use super::window::OpenWindow;
+use crate::allowance::Allowance;
 use crate::hotspot::Hotspot;
 use crate::naming::{Namer, PhysicalFrame, Written};
 use crate::recording::{
@@ -86,6 +87,8 @@ pub struct Traced {
     losses: Losses,
     event_samples_skipped: u32,
     pub polling: Polling,
+    /// The time that reading the agent's code may take.
+    code_allowance: Allowance,
     /// When something other than a poll for slow calls is due.
     review_due_ns: u64,
     pub warnings: Warnings,
@@ -151,6 +154,7 @@ impl Traced {
             losses: Losses::default(),
             event_samples_skipped: 0,
             polling: Polling::new(options.budget, now_ns),
+            code_allowance: agent::allowance_for_code(options.budget),
             review_due_ns: 0,
             warnings: Warnings::default(),
             drawn: Vec::new(),
