@@ -34,7 +34,7 @@ pub fn trials() -> Vec<Trial> {
 fn windows_give_way(jdk: &Jdk) -> Result<()> {
     let java = jdk.program("PingPong")?.out_of_line("Driver::spin");
     let recorder = Recorder::attached(java).options(["--method", "Driver.spin"]);
-    let recording = recorder.with_exact_budget().seconds(15.0).record()?;
+    let recording = recorder.with_exact_budget().seconds(21.0).record()?;
     let report = |from: &str, to: &str| -> Result<Value> {
         let text = recording.read_with("report", &["--json", "--from", from, "--to", to])?;
         Ok(serde_json::from_str(&text)?)
@@ -43,13 +43,17 @@ fn windows_give_way(jdk: &Jdk) -> Result<()> {
         let part = |name| report["quality"]["overhead"][name].as_f64().context(name);
         anyhow::Ok(part("share")? - part("samples_share")?)
     };
-    let (early, late) = (report("2s", "9s")?, report("12s", "15s")?);
+    let (early, late) = (report("2s", "9s")?, report("12s", "21s")?);
     let (early_share, late_share) = (windows_share(&early)?, windows_share(&late)?);
     show_figures(&format!("windows took {early_share:.4}, and then {late_share:.4}"));
     ensure!(
         early_share > 0.003 && (0.0005..0.004).contains(&late_share) && late_share < early_share,
         "{early_share}, and then {late_share}"
     );
+    // Watches that linger on these threads would take most of it.
+    let switches_share = early["quality"]["overhead"]["switches_share"].as_f64();
+    show_figures(&format!("switches took {switches_share:.4?}"));
+    ensure!(switches_share < Some(early_share / 2.0), "switches took {switches_share:?}");
     ensure!(early["whole_overhead"]["after_start_up"].is_null(), "start-up ended early");
     let whole_share = late["whole_overhead"]["after_start_up"]["share"].as_f64();
     ensure!(whole_share > Some(0.01), "the whole overhead is {whole_share:?}");

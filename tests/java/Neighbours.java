@@ -1,4 +1,4 @@
-/** Spends its time in a counted loop, inlined right before a method that makes a call. */
+/** Spends its time in a counted loop, inlined between two copies of a method that makes a call. */
 public final class Neighbours {
   private static int rounds = 100;
 
@@ -16,6 +16,7 @@ public final class Neighbours {
   }
 
   static void host() {
+    bystander(0);
     bystander(looping());
   }
 

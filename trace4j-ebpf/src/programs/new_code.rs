@@ -1,7 +1,7 @@
 //! Tells whether a sample shows Java code that no recent one did.
 //!
-//! The loader must name such code before a collection unloads it. Code that it has met keeps its
-//! name, so other samples can wait in the ring.
+//! The loader must name such code before a collection unloads it. It keeps the methods that it has
+//! met, and the agent's copy of compiled code, so other samples can wait in the ring.
 
 use trace4j_ebpf::machine::{Machine, index_below};
 use trace4j_ebpf::records::{FrameKind, MAX_FRAMES, Stack};

@@ -29,7 +29,7 @@ pub struct Options {
     /// path
     #[arg(long, value_name = "TIME", value_parser = text::parse_duration)]
     pub slower_than: Option<Duration>,
-    /// The share of each JVM's CPU time that tracing may take
+    /// The share of each JVM's CPU time, counted as at least one core, that tracing may take
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = text::parse_percent)]
     pub budget: f64,
     /// Samples a second on each CPU [default: 99, or fewer to fit the budget]

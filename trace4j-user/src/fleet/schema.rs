@@ -27,7 +27,8 @@ pub(super) struct Table {
     origin: &'static [Column],
     own: &'static [Column],
     /// Added since the first release, and filled in by default. So older daemons still write the
-    /// table, and newer ones leave these out until `init` has added them.
+    /// table, and newer ones leave these out until `init` has added them. One value
+    /// fills each group.
     added: &'static [&'static [Column]],
     /// The sorting key, which is also a row's identity.
     key: &'static str,
@@ -130,7 +131,7 @@ pub(super) const METHODS: Table = Table {
         ("bucket_ns", "Array(UInt64)"),
         ("bucket_calls", "Array(Float64)"),
     ],
-    added: &[&[("calls_low", BOUND), ("calls_high", BOUND)], POD],
+    added: &[&[("calls_low", BOUND)], &[("calls_high", BOUND)], POD],
     key: "time, service, method, descriptor, host, recording, jvm",
     is_detail: false,
 };
@@ -185,11 +186,10 @@ pub(super) const TABLES: [&Table; 6] =
     [&INVOCATIONS, &SAMPLES, &STACKS, &METHODS, &JVMS, &SLOW_CALLS];
 
 impl Table {
-    pub(super) fn columns(&self, with_added: bool) -> impl Iterator<Item = &Column> {
-        self.origin
-            .iter()
-            .chain(self.own)
-            .chain(self.added.iter().filter(move |_| with_added).copied().flatten())
+    /// `has_groups` says which of the added groups to include.
+    pub(super) fn columns(&self, has_groups: &[bool]) -> impl Iterator<Item = &Column> {
+        let added = self.added.iter().zip(has_groups).filter(|(_, has)| **has);
+        self.origin.iter().chain(self.own).chain(added.flat_map(|(group, _)| *group))
     }
 
     fn added(&self) -> impl Iterator<Item = &'static Column> + use<> {
@@ -200,13 +200,18 @@ impl Table {
         Ok(!column_names(client, self.name)?.is_empty())
     }
 
-    /// Whether a server has the columns that were added since the first release.
-    pub(super) fn is_upgraded(&self, client: &Client) -> Result<bool> {
+    /// Whether a server has each group of columns that was added since the first release.
+    pub(super) fn has_groups(&self, client: &Client) -> Result<Vec<bool>> {
         if self.added.is_empty() {
-            return Ok(true);
+            return Ok(Vec::new());
         }
         let present = column_names(client, self.name)?;
-        Ok(self.added().all(|column| present.iter().any(|name| name == column.0)))
+        let has = |column: &Column| present.iter().any(|name| name == column.0);
+        Ok(self.added.iter().map(|group| group.iter().all(has)).collect())
+    }
+
+    pub(super) fn is_upgraded(&self, client: &Client) -> Result<bool> {
+        Ok(!self.has_groups(client)?.contains(&false))
     }
 
     /// The statements that add them to the table of this name, if it exists. ClickHouse 18.16 has
@@ -367,7 +372,8 @@ fn define(&(name, kind): &Column, engine: Engine) -> String {
 }
 
 fn create(name: &str, table: &Table, engine: Engine) -> String {
-    let columns = table.columns(true).map(|column| format!("  {}", define(column, engine)));
+    let all = vec![true; table.added.len()];
+    let columns = table.columns(&all).map(|column| format!("  {}", define(column, engine)));
     let columns = columns.collect::<Vec<_>>().join(",\n");
     let settings = match engine {
         Engine::Old => "",

@@ -87,7 +87,7 @@ impl Value for Encoded {
 /// Sends rows to one table. The last ones go with [`Insert::finish`].
 pub(super) struct Insert<'a> {
     client: &'a Client,
-    with_added: bool,
+    has_groups: Vec<bool>,
     statement: String,
     plain: Vec<u8>,
     blocks: Vec<u8>,
@@ -97,12 +97,12 @@ pub(super) struct Insert<'a> {
 
 impl<'a> Insert<'a> {
     pub(super) fn new(client: &'a Client, table: &Table) -> Result<Self> {
-        let with_added = table.is_upgraded(client)?;
-        let columns: Vec<_> = table.columns(with_added).map(|(name, _)| *name).collect();
+        let has_groups = table.has_groups(client)?;
+        let columns: Vec<_> = table.columns(&has_groups).map(|(name, _)| *name).collect();
         let into = format!("{} ({})", client.table(table.name), columns.join(", "));
         Ok(Self {
             client,
-            with_added,
+            has_groups,
             statement: format!("INSERT INTO {into} FORMAT RowBinary"),
             plain: Vec::new(),
             blocks: Vec::new(),
@@ -112,11 +112,11 @@ impl<'a> Insert<'a> {
     }
 
     /// The values must be in the order, and of the types, of the table's columns. `added` are
-    /// those of the columns that the first release lacks.
+    /// those of each group of columns that the first release lacks.
     pub(super) fn row(&mut self, values: &[&dyn Value], added: &[&dyn Value]) -> Result<()> {
         values
             .iter()
-            .chain(added.iter().filter(|_| self.with_added))
+            .chain(added.iter().zip(&self.has_groups).filter(|(_, has)| **has).map(|it| it.0))
             .for_each(|value| value.encode(&mut self.plain));
         if self.plain.len() >= BLOCK_BYTES {
             self.close_block()?;

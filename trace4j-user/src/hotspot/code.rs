@@ -196,6 +196,12 @@ impl Hotspot {
         records.iter().take(MAX_RECORDS).map(chain).collect()
     }
 
+    /// The addresses that have a record, in ascending order.
+    pub(super) fn recorded_pcs(&self, nmethod: &Nmethod) -> Option<Vec<u64>> {
+        let records = self.pc_descs(nmethod)?.into_iter().filter(|[_, scope, ..]| *scope != 0);
+        Some(records.map(|[offset, ..]| nmethod.code.start + u64::from(offset)).collect())
+    }
+
     fn pc_descs(&self, nmethod: &Nmethod) -> Option<Vec<[u32; 4]>> {
         let count = nmethod.pc_descs.end.checked_sub(nmethod.pc_descs.start)? / PC_DESC_BYTES;
         self.memory.array(nmethod.pc_descs.start, count as usize)

@@ -51,7 +51,7 @@ impl Hotspot {
     }
 }
 
-fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+pub(super) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().collect()
 }
 

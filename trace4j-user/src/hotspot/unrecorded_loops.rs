@@ -3,7 +3,9 @@
 //! Without `DebugNonSafepoints`, only calls and safepoints have records, and a counted loop may have
 //! neither. The next record can then be that of any method that was inlined after the loop's.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::code::Scope;
 use super::{Hotspot, Nmethod};
@@ -11,40 +13,71 @@ use super::{Hotspot, Nmethod};
 /// C2 unrolls a loop to some hundreds of bytes.
 const MAX_LOOP_BYTES: usize = 512;
 
+/// Records that are further apart say nothing of what lies between them.
+const MAX_GAP_BYTES: u64 = 4096;
+
 impl Hotspot {
-    /// If `pc` is in such a loop, the scopes that the records before and after it share.
+    /// If `pc` is in such a loop, the scopes that it is known to be in.
     pub(crate) fn scopes_around_loop(&self, nmethod: &Nmethod, pc: u64) -> Option<Vec<Scope>> {
-        let bytes = self.memory.up_to(pc, MAX_LOOP_BYTES);
-        let mut decoder = Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE);
-        let (start, end) = loop_without_poll(decoder.iter(), pc)?;
+        let body = loop_without_poll(&self.instructions(pc, MAX_LOOP_BYTES), pc)?;
         self.records_non_safepoints(nmethod).filter(|does| !does)?;
-        let records = self.all_scopes(nmethod)?;
-        let pc_of = |(offset, _): &(u32, _)| nmethod.code.start + u64::from(*offset);
+        let pcs = self.recorded_pcs(nmethod)?;
         // A call's record is at its return address, which may be where the loop starts.
-        let (before, after) = records.split_at(records.partition_point(|it| pc_of(it) <= start));
-        match (before.last(), after.first()) {
-            (_, Some(next)) if pc_of(next) < end => None,
-            (Some((_, before)), Some((_, after))) => Some(shared_scopes(before, after)),
-            _ => Some(Vec::new()),
+        let (before, after) = pcs.split_at(pcs.partition_point(|pc| *pc <= body.start));
+        if after.first().is_some_and(|next| *next < body.end) {
+            return None;
         }
+        let shared = before.last().zip(after.first()).and_then(|(&from, &to)| {
+            // Past a jump or a return, the next record is that of some rare path.
+            let gap_bytes = Some(to - from).filter(|bytes| *bytes <= MAX_GAP_BYTES)?;
+            let ends_path = |it: &Instruction| {
+                matches!(it.flow_control(), FlowControl::Return)
+                    || it.is_jmp_short_or_near() && !(from..to).contains(&it.near_branch_target())
+            };
+            let between = self.instructions(from, gap_bytes as usize);
+            let [before, after] = [from, to].map(|pc| self.scopes_at(nmethod, pc, true));
+            (!between.iter().any(ends_path)).then_some(shared_scopes(&before?, &after?))
+        });
+        Some(shared.unwrap_or_default())
+    }
+
+    /// The same for all instructions between two records, if the last of their `loops` is such a one.
+    pub(crate) fn scopes_in_gap(
+        &self,
+        nmethod: &Nmethod,
+        gap: Range<u64>,
+        loops: &[Range<u64>],
+    ) -> Option<Vec<Scope>> {
+        // One that ends in a jump is not recognised from its start.
+        let ends_in_branch = |body: &&Range<u64>| {
+            let code = self.instructions(body.start, (body.end - body.start) as usize);
+            code.last().is_some_and(Instruction::is_jcc_short_or_near)
+        };
+        let inside = loops.iter().filter(|body| gap.start <= body.start && body.end <= gap.end);
+        self.scopes_around_loop(nmethod, inside.rev().find(ends_in_branch)?.start)
+    }
+
+    fn instructions(&self, pc: u64, most_bytes: usize) -> Vec<Instruction> {
+        super::exits::decode(&self.memory.up_to(pc, most_bytes), pc)
     }
 }
 
-/// The start and the end of the innermost loop around `pc`, given the instructions from there on.
-/// `None` also if a safepoint poll follows it, as one does where C2 splits a long loop in two
-/// levels: that poll is the loop's own, or its caller's.
-fn loop_without_poll(code: impl Iterator<Item = Instruction>, pc: u64) -> Option<(u64, u64)> {
-    let stays = |it: &Instruction| {
-        matches!(it.flow_control(), FlowControl::Next) || it.is_jcc_short_or_near()
-    };
-    let mut code = code.take_while(stays);
-    let back = code.find(|it| it.is_jcc_short_or_near() && it.near_branch_target() <= pc)?;
-    let is_poll = |it: Instruction| {
-        (it.mnemonic(), it.op0_kind(), it.op1_register())
+/// The innermost loop around `pc`, given the instructions from there on. `None` also if a safepoint
+/// poll follows it, as one does where C2 splits a long loop in two levels: that poll is the loop's
+/// own, or its caller's.
+fn loop_without_poll(code: &[Instruction], pc: u64) -> Option<Range<u64>> {
+    let goes_on = |it: &Instruction| it.flow_control() == FlowControl::Next;
+    let goes_back = |it: &Instruction| it.is_jcc_short_or_near() && it.near_branch_target() <= pc;
+    let mut straight = code.iter().take_while(|it| goes_on(it) || it.is_jcc_short_or_near());
+    let (back, after) = code[straight.position(goes_back)?..].split_first()?;
+    // Before JDK 16 a return has such a poll too, but no record.
+    let is_poll = |[test, next]: &[Instruction; 2]| {
+        (test.mnemonic(), test.op0_kind(), test.op1_register())
             == (Mnemonic::Test, OpKind::Memory, Register::EAX)
+            && next.flow_control() != FlowControl::Return
     };
-    let is_polled = code.take_while(|it| !it.is_jcc_short_or_near()).any(is_poll);
-    (!is_polled).then_some((back.near_branch_target(), back.next_ip()))
+    let is_polled = after.array_windows().take_while(|[it, _]| goes_on(it)).any(is_poll);
+    (!is_polled).then(|| back.near_branch_target()..back.next_ip())
 }
 
 /// The frames in which both lie. In the last of them they may be at different bytecodes.
@@ -63,11 +96,15 @@ mod tests {
         let found = |before_branch: &[u8], after: &[u8]| {
             let back = [0x75, (-4 - before_branch.len() as i8) as u8]; // jne 0
             let bytes = [before_branch, &back, after].concat();
-            loop_without_poll(Decoder::with_ip(64, &bytes, 2, DecoderOptions::NONE).into_iter(), 2)
+            loop_without_poll(&super::super::exits::decode(&bytes, 2), 2)
         };
-        let (decrement, call, poll) = ([0xFF, 0xC9], [0x41, 0xFF, 0xD2], [0x41, 0x85, 0x02]);
-        assert_eq!(found(&decrement, &call), Some((0, 6)));
-        assert_eq!([found(&call, &[]), found(&decrement, &poll)], [None; 2]);
+        let (decrement, call) = ([0xFF, 0xC9], [0x41, 0xFF, 0xD2]);
+        let (loop_poll, return_poll) = ([0x41, 0x85, 0x02, 0x90], [0x41, 0x85, 0x02, 0xC3]);
+        assert_eq!(
+            [found(&decrement, &call), found(&decrement, &return_poll)],
+            [Some(0..6), Some(0..6)]
+        );
+        assert_eq!([found(&call, &[]), found(&decrement, &loop_poll)], [None, None]);
     }
 
     #[test]

@@ -226,11 +226,10 @@ impl Namer {
                 let scopes = sources.into_iter().find_map(|source| source.scopes(frame, paths))?;
                 let mut locations = locations(&scopes);
                 let code = self.live.code(frame.target, frame.id, paths);
-                if scopes.is_unrecorded {
-                    locations.last_mut()?.line = 0;
-                    if code.as_ref().is_none_or(|code| code.has_inlined(&self.live.jvm)) {
-                        locations.push(paths.location(UNKNOWN_INLINED, FrameKind::Marker));
-                    }
+                if scopes.is_unrecorded
+                    && code.as_ref().is_none_or(|code| code.has_inlined(&self.live.jvm))
+                {
+                    locations.push(paths.location(UNKNOWN_INLINED, FrameKind::Marker));
                 }
                 Position { locations: locations.into(), code }
             }
@@ -285,8 +284,15 @@ impl Namer {
     pub fn sources(&mut self, code: &Code, paths: &mut Paths) -> Option<Vec<(u32, Path)>> {
         let jvm = self.live.jvm.clone();
         let mut sources: Vec<(u32, Path)> = Vec::new();
+        let mut start = code.nmethod.code.start;
         for (offset_bytes, chain) in jvm.all_scopes_but(&code.nmethod, code.leaked_scopes(&jvm))? {
+            let end = code.nmethod.code.start + u64::from(offset_bytes);
+            let gap = std::mem::replace(&mut start, end)..end;
+            let around = jvm.scopes_in_gap(&code.nmethod, gap, code.short_loops(&jvm));
+            let is_unrecorded = around.is_some();
+            let chain = around.unwrap_or(chain);
             let scopes = self.live.name_scopes(code, &chain, paths)?;
+            let scopes = Scopes { is_unrecorded, ..scopes };
             let path = locations(&scopes).iter().fold(None, |path, at| paths.child(path, at));
             let node = |path: &Path| path.as_ref().map(Rc::as_ptr);
             sources.pop_if(|(_, previous)| node(previous) == node(&path));
@@ -352,5 +358,9 @@ fn locations(scopes: &Scopes) -> Vec<Location> {
             if depth == 0 { FrameKind::Java(scopes.tier) } else { FrameKind::Inlined(scopes.tier) };
         method.location(*bci, kind)
     };
-    scopes.methods.iter().enumerate().map(location).collect()
+    let mut locations = Vec::from_iter(scopes.methods.iter().enumerate().map(location));
+    if let Some(innermost) = locations.last_mut().filter(|_| scopes.is_unrecorded) {
+        innermost.line = 0;
+    }
+    locations
 }

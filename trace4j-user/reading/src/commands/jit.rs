@@ -234,8 +234,8 @@ fn listing(page: &mut Page, listing: &Listing) {
     }
     page.table(&table);
     if listing.coarse_sources {
-        let words = "This code is older than the trace, so a line may be that of the next call or \
-                     loop end. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.";
+        let words = "This code is older than the trace, so a line and its inlined method may be \
+                     those of the next call or loop end. -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.";
         page.say("  ", Tone::Faint, words);
     }
 }

@@ -8,7 +8,7 @@ use super::Traced;
 use crate::allowance::Allowance;
 use crate::capture::shared::Shared;
 use crate::capture::threads::AgentName;
-use crate::capture::{losses, now_ns};
+use crate::capture::{losses, now_ns, thread_cpu_ns};
 use crate::hotspot::MethodInfo;
 use crate::recording::{GcPause, Record};
 
@@ -44,14 +44,16 @@ impl Traced {
                 self.namer.agent_method(id, &info);
             }
             // Such code is still read from the JVM's memory if a sample shows it.
-            Message::CodeLoaded { .. } if self.code_allowance.left(start) < 0.0 => {
-                self.losses.add(losses::COMPILATIONS_UNREAD, 1)
+            Message::CodeLoaded { replayed, .. } if self.code_allowance.left(start) < 0.0 => {
+                self.losses.add(losses::COMPILATIONS_UNREAD, (!replayed).into())
             }
             Message::CodeLoaded { time_ns, replayed, method, address, scopes, .. } => {
                 let time_ns =
                     Some(time_ns).filter(|ns| !replayed && (start_ns..=now_ns).contains(ns));
+                let start_cpu_ns = thread_cpu_ns();
                 self.on_code(shared, address, method, scopes, time_ns);
-                let cost_ns = start.elapsed().as_nanos() as f64 / self.ledger.busy_cores.max(1.0);
+                let cost_ns =
+                    (thread_cpu_ns() - start_cpu_ns) as f64 / self.ledger.busy_cores.max(1.0);
                 self.code_allowance.spend(cost_ns, start);
             }
             Message::CodeUnloaded { address, .. } => self.namer.agent_unloaded(address, now_ns),

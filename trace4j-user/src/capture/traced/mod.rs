@@ -382,7 +382,7 @@ impl Traced {
     /// Returns what [`Traced::resume`] needs.
     pub fn pause(&mut self, shared: &mut Shared) -> io::Result<Paused> {
         self.drop_slow_calls(shared);
-        self.windows.values_mut().try_for_each(OpenWindow::pause)?;
+        self.windows.values_mut().try_for_each(|window| window.pause(&shared.kernel.tables))?;
         Ok(self.ledger.pause())
     }
 

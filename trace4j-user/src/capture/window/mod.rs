@@ -214,7 +214,8 @@ impl OpenWindow {
         }
     }
 
-    pub fn pause(&mut self) -> io::Result<()> {
+    pub fn pause(&mut self, tables: &Tables) -> io::Result<()> {
+        tables.set_deadline(self.index, 0);
         self.breakpoints.as_mut().map_or(Ok(()), Breakpoints::pause)
     }
 

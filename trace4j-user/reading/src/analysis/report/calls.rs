@@ -31,7 +31,7 @@ pub struct CallFigures {
     /// How many were timed.
     pub invocations: u64,
     pub estimated_calls: f64,
-    /// The mean call is below the resolution, so there may have been many more.
+    /// The mean call is below the resolution, or none was timed, so there may have been many more.
     pub calls_are_lower_bound: bool,
     /// The share of the calls that were shorter than the resolution.
     pub unresolved_share: f64,
@@ -84,7 +84,8 @@ impl Calls {
         CallFigures {
             invocations: count,
             estimated_calls: estimate.calls,
-            calls_are_lower_bound: self.wall_ns < weight * RESOLUTION_NS as f64,
+            calls_are_lower_bound: self.wall_ns < weight * RESOLUTION_NS as f64
+                || count == 0 && estimate.calls > 0.0,
             unresolved_share: ratio(self.unresolved_weight, weight),
             summary: estimate.summary,
             bounds: estimate.bounds,

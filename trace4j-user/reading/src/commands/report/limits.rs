@@ -269,7 +269,12 @@ fn tracing(report: &Report) -> Vec<(&'static str, Tone, String)> {
             ]
             .map(percent);
             let is_over = cost.worst_jvm_share > cost.budget;
-            let verdict = if is_over { "over the" } else { "within the" };
+            // The line above has the verdict that counts, once start-up is over.
+            let verdict = match whole.as_ref().and_then(|it| it.after_start_up.as_ref()) {
+                _ if is_over => format!(", over the budget of {budget}"),
+                Some(_) => " with start-up".into(),
+                None => format!(", within the budget of {budget}"),
+            };
             let worst = if worst == share {
                 String::new()
             } else {
@@ -277,7 +282,7 @@ fn tracing(report: &Report) -> Vec<(&'static str, Tone, String)> {
             };
             let loader = if whole.is_some() { String::new() } else { format!("; {loader}") };
             let text = format!(
-                "{share}{worst}, {verdict} budget of {budget}: samples {samples}, traps {traps}, \
+                "{share}{worst}{verdict}: samples {samples}, traps {traps}, \
                  arming {arming}, switches {switches}{loader}"
             );
             ("probes", if is_over { Tone::Bad } else { Tone::Plain }, text)

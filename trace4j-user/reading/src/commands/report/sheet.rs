@@ -240,7 +240,9 @@ pub fn time_split(cpu: &TimeSplit) -> String {
     let [application, gc, jit, vm] = [cpu.application_ns, cpu.gc_ns, cpu.jit_ns, cpu.vm_ns]
         .map(|time_ns| percent(ratio(time_ns, cpu.total_ns())));
     let total = duration(cpu.total_ns());
-    format!("{total} of CPU: application {application}, GC {gc}, JIT {jit}, rest of the VM {vm}")
+    format!(
+        "{total} of sampled CPU: application {application}, GC {gc}, JIT {jit}, rest of the VM {vm}"
+    )
 }
 
 /// What a reader must know to take a row's figures rightly.

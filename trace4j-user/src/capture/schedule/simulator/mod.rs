@@ -111,12 +111,15 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
         // Among few windows, three stalls can make the p99 a stall's length. Text then shows a range.
         let [_, _, percentiles @ ..] = &mut tallies;
         percentiles[2].ratios = percentiles[2].tight_ratios.clone();
-        // And so few runs may bear a percentile that they show no bias.
-        let is_rare = |tally: &&mut Tally| (tally.ratios.len() as u64) < RUNS;
-        percentiles.iter_mut().filter(is_rare).for_each(|tally| tally.ratios.clear());
+        // And a percentile may be given in too few runs to judge.
+        for tally in percentiles {
+            if (tally.intervals as u64) < RUNS {
+                *tally = Tally::default();
+            }
+        }
     }
     let mut line = format!("{named:?} spent {:.2}%", 100.0 * spent);
-    for (name, tally) in FIGURES.into_iter().zip(tallies).filter(|(_, it)| !it.ratios.is_empty()) {
+    for (name, tally) in FIGURES.into_iter().zip(tallies).filter(|(_, it)| it.intervals != 0) {
         let count = tally.ratios.len() as f64;
         let bias = tally.ratios.iter().sum::<f64>() / count - 1.0;
         let close =
