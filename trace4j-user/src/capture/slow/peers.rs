@@ -9,7 +9,7 @@ use trace4j_ebpf::work::Syscall;
 use crate::capture::now_ns;
 use crate::hotspot::Hotspot;
 
-/// Listing a namespace's sockets takes a millisecond, or far longer if there are very many. So it
+/// Listing a namespace's sockets takes milliseconds, or far longer if there are very many. So it
 /// may take only one part in this many of the time.
 const LISTING_SHARE: u64 = 20;
 
@@ -36,6 +36,8 @@ pub struct Peers {
     /// Each socket's remote address by inode, from the latest listing.
     remotes: FxHashMap<u64, SocketAddr>,
     next_listing_ns: u64,
+    /// A JVM mostly keeps to one family, so the other need not be listed.
+    prefers_ipv4: bool,
 }
 
 /// Reads the system call from `/proc`, for a thread that has slept since before tracing began.
@@ -66,8 +68,16 @@ impl Peers {
     fn remote(&mut self, process: &Process, inode: u64) -> Option<SocketAddr> {
         let start_ns = now_ns();
         if !self.remotes.contains_key(&inode) && start_ns >= self.next_listing_ns {
-            let sockets = [process.tcp6(), process.tcp()].into_iter().flatten().flatten();
-            self.remotes = sockets.map(|socket| (socket.inode, socket.remote_address)).collect();
+            self.remotes.clear();
+            for is_ipv4 in [self.prefers_ipv4, !self.prefers_ipv4] {
+                let sockets = if is_ipv4 { process.tcp() } else { process.tcp6() };
+                let sockets = sockets.into_iter().flatten();
+                self.remotes.extend(sockets.map(|socket| (socket.inode, socket.remote_address)));
+                if self.remotes.contains_key(&inode) {
+                    self.prefers_ipv4 = is_ipv4;
+                    break;
+                }
+            }
             self.next_listing_ns = start_ns + LISTING_SHARE * (now_ns() - start_ns);
         }
         let remote = self.remotes.get(&inode)?;
