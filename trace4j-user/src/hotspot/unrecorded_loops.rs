@@ -12,6 +12,7 @@ use super::{Hotspot, Nmethod};
 
 /// C2 unrolls a loop to some hundreds of bytes.
 const MAX_LOOP_BYTES: usize = 512;
+const MAX_INSTRUCTION_BYTES: usize = 15;
 
 /// Records that are further apart say nothing of what lies between them.
 const MAX_GAP_BYTES: u64 = 4096;
@@ -41,25 +42,28 @@ impl Hotspot {
         Some(shared.unwrap_or_default())
     }
 
-    /// The same for all instructions between two records, if the last of their `loops` is such a one.
+    /// The same for all instructions between two records, if one of their `loops` is such a one
+    /// and the second record is not a poll.
     pub(crate) fn scopes_in_gap(
         &self,
         nmethod: &Nmethod,
         gap: Range<u64>,
         loops: &[Range<u64>],
     ) -> Option<Vec<Scope>> {
-        // One that ends in a jump is not recognised from its start.
-        let ends_in_branch = |body: &&Range<u64>| {
-            let code = self.instructions(body.start, (body.end - body.start) as usize);
-            code.last().is_some_and(Instruction::is_jcc_short_or_near)
-        };
-        let inside = loops.iter().filter(|body| gap.start <= body.start && body.end <= gap.end);
-        self.scopes_around_loop(nmethod, inside.rev().find(ends_in_branch)?.start)
+        let mut inside = loops.iter().filter(|body| gap.contains(&body.start));
+        let scopes = inside.find_map(|body| self.scopes_around_loop(nmethod, body.start))?;
+        let next = self.instructions(gap.end, MAX_INSTRUCTION_BYTES);
+        (!next.first().is_some_and(is_poll)).then_some(scopes)
     }
 
     fn instructions(&self, pc: u64, most_bytes: usize) -> Vec<Instruction> {
         super::exits::decode(&self.memory.up_to(pc, most_bytes), pc)
     }
+}
+
+fn is_poll(instruction: &Instruction) -> bool {
+    (instruction.mnemonic(), instruction.op0_kind(), instruction.op1_register())
+        == (Mnemonic::Test, OpKind::Memory, Register::EAX)
 }
 
 /// The innermost loop around `pc`, given the instructions from there on. `None` also if a safepoint
@@ -71,12 +75,10 @@ fn loop_without_poll(code: &[Instruction], pc: u64) -> Option<Range<u64>> {
     let mut straight = code.iter().take_while(|it| goes_on(it) || it.is_jcc_short_or_near());
     let (back, after) = code[straight.position(goes_back)?..].split_first()?;
     // Before JDK 16 a return has such a poll too, but no record.
-    let is_poll = |[test, next]: &[Instruction; 2]| {
-        (test.mnemonic(), test.op0_kind(), test.op1_register())
-            == (Mnemonic::Test, OpKind::Memory, Register::EAX)
-            && next.flow_control() != FlowControl::Return
+    let is_its_poll = |[test, next]: &[Instruction; 2]| {
+        is_poll(test) && next.flow_control() != FlowControl::Return
     };
-    let is_polled = after.array_windows().take_while(|[it, _]| goes_on(it)).any(is_poll);
+    let is_polled = after.array_windows().take_while(|[it, _]| goes_on(it)).any(is_its_poll);
     (!is_polled).then(|| back.near_branch_target()..back.next_ip())
 }
 
