@@ -18,6 +18,8 @@ use crate::support::{
 const HANDLE: &str = "Server.handle";
 const NAMED: [&str; 2] = ["--method", HANDLE];
 const RUNS: usize = 3;
+/// A pool's count rests on some 30 windows, and one that opens in a burst can lift it.
+const POOL_RUNS: usize = 5;
 
 pub fn trials() -> Vec<Trial> {
     let mut suite = Suite::new("counts");
@@ -83,7 +85,7 @@ fn ensure_held([_, low, high]: [f64; 3]) -> Result<()> {
 
 fn counted(jdk: &Jdk, kind: &str, options: &[&str], tolerance: f64) -> Result<()> {
     let recorder = Recorder::attached(server(jdk, kind)?).options(options).seconds(5.0);
-    let [count, low, high] = median_of_runs(RUNS, || count(&recorder.record()?))?;
+    let [count, low, high] = median_of_runs(POOL_RUNS, || count(&recorder.record()?))?;
     ensure!(high < 2.0 * low, "the count is known only from {low:.2} to {high:.2} of the truth");
     ensure_close("count in %", 100.0 * count, 100.0, tolerance)
 }
