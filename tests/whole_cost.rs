@@ -51,9 +51,10 @@ fn windows_give_way(jdk: &Jdk) -> Result<()> {
         "{early_share}, and then {late_share}"
     );
     // Watches that linger on these threads would take most of it.
-    let switches_share = early["quality"]["overhead"]["switches_share"].as_f64();
-    show_figures(&format!("switches took {switches_share:.4?}"));
-    ensure!(switches_share < Some(early_share / 2.0), "switches took {switches_share:?}");
+    let switches_share =
+        early["quality"]["overhead"]["switches_share"].as_f64().context("switches_share")?;
+    show_figures(&format!("switches took {switches_share:.4}"));
+    ensure!(switches_share < early_share / 2.0, "switches took {switches_share}");
     ensure!(early["whole_overhead"]["after_start_up"].is_null(), "start-up ended early");
     let whole_share = late["whole_overhead"]["after_start_up"]["share"].as_f64();
     ensure!(whole_share > Some(0.01), "the whole overhead is {whole_share:?}");

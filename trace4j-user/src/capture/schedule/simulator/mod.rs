@@ -27,7 +27,12 @@ const MOST_BIAS: f64 = 0.05;
 /// More than the whole budget, so that windows are down to their least after start-up.
 const HIGH_UPKEEP: f64 = 0.02;
 
-/// That least is three tenths of the budget at most. Savings from start-up add a little.
+const MOST_SPENT: f64 = 0.01;
+
+/// For two servers of which probes take over 0.7% without that upkeep.
+const MOST_SPENT_BESIDE_UPKEEP: f64 = 0.0065;
+
+/// The windows' least is three tenths of the budget at most. Savings from start-up add a little.
 const MOST_FOR_LATE_WINDOWS: f64 = 0.0033;
 
 /// What the runs have shown of one figure.
@@ -87,7 +92,12 @@ fn judge(view: &View, method: u64, truth: [f64; 5], tallies: &mut [Tally; 5]) {
 }
 
 /// Returns what is wrong. With none named, the four methods of a request are judged.
-fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<String> {
+fn simulate(
+    servers: &[Server],
+    named: &[u64],
+    (upkeep, most_spent): (f64, f64),
+    runs: u64,
+) -> Vec<String> {
     let judged = if named.is_empty() { &[HANDLE, PARSE, QUERY, RENDER] } else { named };
     let (mut tallies, mut spent_ns, mut late_windows_ns) = (<[Tally; 5]>::default(), 0, 0);
     for (index, server) in servers.iter().enumerate() {
@@ -104,7 +114,7 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
         }
     }
     let spent = spent_ns as f64 / (runs * RUN_NS) as f64;
-    let mut faults = Vec::from_iter((spent > 0.01).then(|| format!("it spent {spent:.4}")));
+    let mut faults = Vec::from_iter((spent > most_spent).then(|| format!("it spent {spent:.4}")));
     if upkeep != 0.0 {
         let late = late_windows_ns as f64 / (runs * (RUN_NS - START_UP_NS)) as f64;
         faults.extend((late > MOST_FOR_LATE_WINDOWS).then(|| format!("windows took {late:.4}")));
@@ -151,45 +161,46 @@ fn simulate(servers: &[Server], named: &[u64], upkeep: f64, runs: u64) -> Vec<St
     faults
 }
 
-fn check(make: fn(&mut Rng) -> Server, upkeep: f64) {
+fn check(make: fn(&mut Rng) -> Server, upkeep: f64, most_spent: f64) {
     // With few windows, runs are quicker and their figures scatter more.
     let runs = if upkeep == 0.0 { RUNS } else { 2 * RUNS };
     let runs = std::env::var("TRACE4J_SIMULATIONS").map_or(runs, |runs| runs.parse().unwrap());
     let seeds = 0..runs / RUNS_PER_SERVER;
     let servers = Vec::from_iter(seeds.map(|seed| make(&mut Rng::with_seed(seed))));
     let ways: [&[u64]; 3] = [&[], &[QUERY], &[HANDLE, RENDER]];
-    let faults =
-        Vec::from_iter(ways.into_iter().flat_map(|named| simulate(&servers, named, upkeep, runs)));
+    let faults = Vec::from_iter(
+        ways.into_iter().flat_map(|named| simulate(&servers, named, (upkeep, most_spent), runs)),
+    );
     assert_eq!(faults, [""; 0]);
 }
 
 macro_rules! simulations {
-    ($($server:ident),*) => {$(
+    ($most_spent_beside_upkeep:expr; $($server:ident),*) => {$(
         mod $server {
             use super::*;
 
             #[test]
             fn with_the_whole_budget() {
-                check(servers::$server, 0.0);
+                check(servers::$server, 0.0, MOST_SPENT);
             }
 
             #[test]
             fn with_high_upkeep() {
-                check(servers::$server, HIGH_UPKEEP);
+                check(servers::$server, HIGH_UPKEEP, $most_spent_beside_upkeep);
             }
         }
     )*};
 }
 
+simulations!(MOST_SPENT_BESIDE_UPKEEP; steady, throttled);
 simulations!(
-    steady,
+    MOST_SPENT;
     bursty,
     heavy_tailed,
     periodic,
     idle_pool,
     thread_per_request,
     saturated,
-    throttled,
     incident,
     surging
 );
