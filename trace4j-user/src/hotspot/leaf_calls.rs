@@ -4,9 +4,10 @@
 //! `DebugNonSafepoints`, which the agent turns on for new code. Even then C2 may leave out the call
 //! that it makes for `System.arraycopy`, and the next record may belong to unrelated code.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::code::Scope;
+use super::exits::decode;
 use super::offsets::CallEntries;
 use super::{Hotspot, Nmethod};
 
@@ -40,8 +41,7 @@ impl Hotspot {
         self.records_non_safepoints(nmethod).filter(|does| *does)?;
         let start = nmethod.code.start;
         let bytes = self.memory.array(start, (nmethod.code.end - start) as usize)?;
-        let code: Vec<_> =
-            Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE).into_iter().collect();
+        let code = decode(&bytes, start);
         let call = code.binary_search_by_key(&return_pc, Instruction::next_ip).ok()?;
         let records = self.all_scopes(nmethod)?;
         // A record at a `nop` is that of the call before it.
@@ -122,7 +122,7 @@ mod tests {
             &[0x41, 0xFF, 0xD2],     // 12: call r10
         ]
         .concat();
-        let code: Vec<_> = Decoder::new(64, &bytes, DecoderOptions::NONE).into_iter().collect();
+        let code = decode(&bytes, 0);
         let leading: Vec<_> = leading_to(&code, code.len() - 1).map(Instruction::ip).collect();
         assert_eq!(leading, [10, 5, 3]);
     }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::code::Scope;
+use super::exits::decode;
 use super::{Hotspot, Nmethod};
 
 /// C2 unrolls a loop to some hundreds of bytes.
@@ -35,9 +36,11 @@ impl Hotspot {
                 matches!(it.flow_control(), FlowControl::Return)
                     || it.is_jmp_short_or_near() && !(from..to).contains(&it.near_branch_target())
             };
-            let between = self.instructions(from, gap_bytes as usize);
+            if self.instructions(from, gap_bytes as usize).iter().any(ends_path) {
+                return None;
+            }
             let [before, after] = [from, to].map(|pc| self.scopes_at(nmethod, pc, true));
-            (!between.iter().any(ends_path)).then_some(shared_scopes(&before?, &after?))
+            Some(shared_scopes(&before?, &after?))
         });
         Some(shared.unwrap_or_default())
     }
@@ -57,7 +60,7 @@ impl Hotspot {
     }
 
     fn instructions(&self, pc: u64, most_bytes: usize) -> Vec<Instruction> {
-        super::exits::decode(&self.memory.up_to(pc, most_bytes), pc)
+        decode(&self.memory.up_to(pc, most_bytes), pc)
     }
 }
 
@@ -98,7 +101,7 @@ mod tests {
         let found = |before_branch: &[u8], after: &[u8]| {
             let back = [0x75, (-4 - before_branch.len() as i8) as u8]; // jne 0
             let bytes = [before_branch, &back, after].concat();
-            loop_without_poll(&super::super::exits::decode(&bytes, 2), 2)
+            loop_without_poll(&decode(&bytes, 2), 2)
         };
         let (decrement, call) = ([0xFF, 0xC9], [0x41, 0xFF, 0xD2]);
         let (loop_poll, return_poll) = ([0x41, 0x85, 0x02, 0x90], [0x41, 0x85, 0x02, 0xC3]);
