@@ -74,6 +74,16 @@ shared_enum!(WalkEnd {
     BROKEN = 5,
 });
 
+/// How far a thread has come with its work. Each field is 0 where it is not known.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Headway {
+    pub allocated_bytes: u64,
+    /// When it last left an idle place, and its CPU time since.
+    pub woke_ns: u64,
+    pub busy_cpu_ns: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct StackHead {
@@ -91,6 +101,8 @@ pub struct StackHead {
     pub window_probability: u16,
     /// How many periods a sample stands for.
     pub periods: u64,
+    /// Only for a sample.
+    pub headway: Headway,
 }
 
 impl StackHead {
@@ -190,6 +202,7 @@ pub struct Entry {
     pub callee: Callee,
     pub path: u64,
     pub path_inferred: u64,
+    pub headway: Headway,
 }
 
 /// `head.time_ns` is its end.

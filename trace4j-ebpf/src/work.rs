@@ -207,6 +207,12 @@ impl Work {
         self.hides_changes != 0 || self.fingerprint == 0
     }
 
+    /// The running thread's CPU time since it last left an idle place.
+    #[inline(always)]
+    pub fn busy_cpu_ns(&self, now_ns: u64) -> u64 {
+        Mark { time_ns: now_ns, ..self.last }.cpu_ns().wrapping_sub(self.woke.cpu_ns())
+    }
+
     /// For a thread that is seen for the first time. What it has not run, it is taken to have slept.
     #[inline(always)]
     pub fn adopt(&mut self, start_ns: u64, cpu_ns: u64, now_ns: u64) {

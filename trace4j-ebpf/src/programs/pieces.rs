@@ -4,7 +4,7 @@ use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
 use trace4j_ebpf::classify::StepKind;
 use trace4j_ebpf::machine::{Machine, at, index_below};
 use trace4j_ebpf::meter::Meter;
-use trace4j_ebpf::records::{CallEnd, Milestone, MilestoneKind, Pause, RecordKind};
+use trace4j_ebpf::records::{CallEnd, Headway, Milestone, MilestoneKind, Pause, RecordKind};
 use trace4j_ebpf::tables::{JvmEntry, ThreadEntry};
 use trace4j_ebpf::walk::JavaThread;
 use trace4j_ebpf::window::{Role, SLOT_WATCH_OFFSET, Watch};
@@ -54,6 +54,14 @@ fn observe(jvm: &JvmEntry, thread: &ThreadEntry, work: &mut Work, scratch: &mut 
     if work.observe(Current, &place, &mut scratch.words, now_ns) && work.orders.is_followed != 0 {
         report(work, scratch, MilestoneKind::CHANGED, 0);
     }
+}
+
+/// For the running thread.
+#[inline(always)]
+pub fn headway(thread: &ThreadEntry, allocated_bytes: u64, now_ns: u64) -> Headway {
+    let busy = maps::work(thread).map(|work| (work.woke.time_ns, work.busy_cpu_ns(now_ns)));
+    let (woke_ns, busy_cpu_ns) = busy.unwrap_or_default();
+    Headway { allocated_bytes, woke_ns, busy_cpu_ns }
 }
 
 /// `scratch` has the sample's head and registers.

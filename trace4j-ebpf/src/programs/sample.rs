@@ -4,7 +4,7 @@ use aya_ebpf::programs::PerfEventContext;
 use trace4j_ebpf::layout::{JvmLayout, Span};
 use trace4j_ebpf::machine::{Machine, at};
 use trace4j_ebpf::ration::{self, Ration};
-use trace4j_ebpf::records::{Head, RecordKind, WalkEnd};
+use trace4j_ebpf::records::{Head, Headway, RecordKind, WalkEnd};
 use trace4j_ebpf::tables::{CERTAIN, JvmEntry, ThreadEntry};
 use trace4j_ebpf::walk::{JavaThread, Walker};
 
@@ -85,9 +85,11 @@ fn identify(jvm: &JvmLayout, tid: u32, walker: &mut Walker) {
 #[inline(never)]
 fn report(jvm: &JvmEntry, scratch: &mut Scratch) {
     let thread = maps::thread(scratch.head.tid);
-    scratch.walker.stack.head.window_probability = 0;
+    let head = &mut scratch.walker.stack.head;
+    (head.window_probability, head.headway) = (0, Headway::default());
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         draw(jvm, thread, scratch);
+        add_headway(&jvm.layout, thread, scratch);
         // Outside Java code the collector may be moving the name.
         if Current.value::<u64>(at(thread.java_thread, jvm.layout.thread.anchor)) == 0 {
             (scratch.thread_object, _) = scratch.walker.thread.object(Current, &jvm.layout);
@@ -113,6 +115,12 @@ fn report(jvm: &JvmEntry, scratch: &mut Scratch) {
             log::broken_stack(scratch);
         }
     }
+}
+
+#[inline(never)]
+fn add_headway(jvm: &JvmLayout, thread: &ThreadEntry, scratch: &mut Scratch) {
+    let bytes = scratch.walker.thread.allocated_bytes(Current, jvm);
+    scratch.walker.stack.head.headway = pieces::headway(thread, bytes, scratch.head.time_ns);
 }
 
 /// Decides at random whether the sample opens a window, and notes how probable that was.

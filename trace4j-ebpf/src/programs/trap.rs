@@ -3,14 +3,15 @@
 use aya_ebpf::programs::PerfEventContext;
 use trace4j_ebpf::classify::StepKind;
 use trace4j_ebpf::layout::JvmLayout;
-use trace4j_ebpf::machine::{Machine, at, index_below};
+use trace4j_ebpf::machine::{Machine, index_below};
 use trace4j_ebpf::records::{CallEnd, Head, RecordKind};
+use trace4j_ebpf::tables::ThreadEntry;
 use trace4j_ebpf::walk::JavaThread;
 use trace4j_ebpf::window::{Action, MAX_OPEN_CALLS, MAX_WATCHES, Role, Window};
 
 use crate::kernel::{self, Current, Task};
 use crate::maps::{self, Owner, Scratch, Wake, setting};
-use crate::{log, paths, thread_name};
+use crate::{log, paths, pieces, thread_name};
 
 /// All of its own time is measured and charged, so the order of the work in it does not matter.
 #[inline(always)]
@@ -35,11 +36,11 @@ pub fn take(context: &PerfEventContext) -> Option<()> {
 
     let action = classify(&jvm.layout, window, scratch);
     if action != Action::Nothing {
-        read_totals(&jvm.layout, window, scratch.walker.thread.address);
+        read_totals(&jvm.layout, window, &scratch.walker.thread);
     }
     match action {
         Action::Begin => {
-            begin(window, scratch);
+            begin(thread, window, scratch);
             paths::find(&jvm.layout, window, scratch);
             thread_name::send_if_changed(&jvm.layout, thread, scratch);
         }
@@ -70,11 +71,9 @@ fn classify(jvm: &JvmLayout, window: &mut Window, scratch: &mut Scratch) -> Acti
 }
 
 #[inline(always)]
-fn read_totals(jvm: &JvmLayout, window: &mut Window, java_thread: u64) {
-    let [tlab_start, tlab_top]: [u64; 2] = Current.value(at(java_thread, jvm.thread.tlab_start));
-    let retired_bytes: u64 = Current.value(at(java_thread, jvm.thread.allocated_bytes));
+fn read_totals(jvm: &JvmLayout, window: &mut Window, thread: &JavaThread) {
     let totals = &mut window.status.totals;
-    totals.allocated_bytes = retired_bytes.wrapping_add(tlab_top.wrapping_sub(tlab_start));
+    totals.allocated_bytes = thread.allocated_bytes(Current, jvm);
     if window.plan.watches_data != 0 {
         totals.io_bytes = Task::current().io_bytes();
     }
@@ -87,8 +86,10 @@ fn read_totals(jvm: &JvmLayout, window: &mut Window, java_thread: u64) {
 }
 
 #[inline(never)]
-fn begin(window: &mut Window, scratch: &Scratch) {
-    window.begin(&scratch.step, role(window, scratch), scratch.head.time_ns);
+fn begin(thread: &ThreadEntry, window: &mut Window, scratch: &Scratch) {
+    let (now_ns, allocated_bytes) = (scratch.head.time_ns, window.status.totals.allocated_bytes);
+    let entry = window.begin(&scratch.step, role(window, scratch), now_ns);
+    entry.headway = pieces::headway(thread, allocated_bytes, now_ns);
 }
 
 #[inline(never)]

@@ -37,6 +37,15 @@ pub struct JavaThread {
 }
 
 impl JavaThread {
+    /// The JVM's count, and the used part of the present buffer. It can be anything while the JVM
+    /// replaces that buffer.
+    #[inline(always)]
+    pub fn allocated_bytes(&self, machine: impl Machine, jvm: &JvmLayout) -> u64 {
+        let [start, top]: [u64; 2] = machine.value(at(self.address, jvm.thread.tlab_start));
+        let retired_bytes: u64 = machine.value(at(self.address, jvm.thread.allocated_bytes));
+        retired_bytes.wrapping_add(top.wrapping_sub(start))
+    }
+
     /// Its `java.lang.Thread`, and whether a virtual thread is running on it.
     #[inline(always)]
     pub fn object(&self, machine: impl Machine, jvm: &JvmLayout) -> (u64, bool) {

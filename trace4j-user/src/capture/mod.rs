@@ -3,6 +3,7 @@
 mod aim;
 mod calls;
 mod context_keys;
+mod headway;
 mod host;
 mod kernel;
 mod ledger;

@@ -61,8 +61,12 @@ impl Sink {
     }
 
     pub fn push(&mut self, record: Record) {
-        self.samples += u64::from(matches!(record, Record::Sample(_)));
         self.writer.push(record);
+    }
+
+    pub fn sample(&mut self, sample: Sample, context: SampleContext) {
+        self.samples += 1;
+        self.writer.push_sample(sample, context);
     }
 
     pub fn window(&mut self, window: Window, draw: Draw) {

@@ -7,6 +7,7 @@ use procfs::process::Process;
 use rustc_hash::{FxHashMap, FxHashSet};
 use trace4j_ebpf::walk::JavaThread;
 
+use super::headway::Reading;
 use super::kernel::Tables;
 use super::sink::{JvmLabel, ThreadLabel};
 use crate::hotspot::Hotspot;
@@ -67,6 +68,8 @@ pub struct Watchable {
     pub is_carrier: bool,
     /// Not one of the JVM's compiler or service threads.
     pub runs_java: bool,
+    /// At its latest clock sample.
+    pub sampled: Reading,
 }
 
 impl Watchable {
@@ -238,6 +241,7 @@ impl Threads {
                 java: info.thread,
                 table_index,
                 is_carrier: false,
+                sampled: Reading::default(),
                 runs_java: role_by_name(&task_name, true) == ThreadRole::Application,
             };
             changes.new.extend(thread.runs_java.then(|| (tid, pool_of(&task_name))));

@@ -219,9 +219,12 @@ impl Evidence {
     ) -> Estimate {
         let Groups { count, weight, .. } = self.weights.by_call;
         if metric == Metric::Wall && !values.is_empty() && !view.trace.throttled.is_empty() {
-            let (stopped, untimed) = (stopped_share(view), 1.0 - ratio(count as f64, weight));
-            let stopped_ns = values.summary().mean * stopped / (1.0 - stopped);
-            all.hidden_off_cpu_ns += all.calls * untimed.max(0.0) * stopped_ns;
+            let ((stopped, stops), untimed) = (stops_in(view), 1.0 - ratio(count as f64, weight));
+            let stopped_ns = all.calls * values.summary().mean * stopped / (1.0 - stopped);
+            // That is the expected time. How many calls the stops catch is a matter of chance.
+            let stop_ns = ratio(stopped * view.duration_ns() as f64, stops);
+            all.hidden_off_cpu_ns +=
+                untimed.max(0.0) * (stopped_ns + 2.0 * (stopped_ns * stop_ns).sqrt());
         }
         all
     }
@@ -261,7 +264,11 @@ impl Evidence {
         let windows = self.values.windows().count as f64;
         let margin = student_95(windows - 1.0);
         let error = ratio(self.values.variance_of_mean().sqrt(), summary.mean);
-        let spread = (margin * error.hypot(unweighted_share / windows)).min(f64::from(u8::MAX));
+        // A few windows with most of the weight count as few.
+        let Groups { weight, weight_squares, .. } = self.values.windows();
+        let freedom = (weight * weight / weight_squares).min(windows) - 1.0;
+        let spread =
+            (student_95(freedom) * error.hypot(unweighted_share / windows)).min(f64::from(u8::MAX));
         let hidden = match metric {
             Metric::Wall => all.hidden_cpu_ns + all.hidden_off_cpu_ns,
             Metric::Cpu => all.hidden_cpu_ns,
@@ -339,12 +346,13 @@ pub(super) fn estimate_in(view: &View, method: MethodId) -> Estimate {
     view.jvms().map(|(jvm, _)| view.trace.estimate(jvm, method)).sum()
 }
 
-/// The most of its time for which a CPU quota can have stopped any JVM in view.
-fn stopped_share(view: &View) -> f64 {
+/// The most of its time for which a CPU quota can have stopped any JVM in view, and how often.
+fn stops_in(view: &View) -> (f64, f64) {
     let of_jvm = |(jvm, _)| {
         let all = view.throttled(jvm);
         let of_periods = ratio(all.throttled_periods as f64, all.periods as f64);
-        of_periods.min(ratio(all.throttled_ns as f64, view.duration_ns() as f64))
+        let share = of_periods.min(ratio(all.throttled_ns as f64, view.duration_ns() as f64));
+        (share.min(MOST_STOPPED_SHARE), all.throttled_periods as f64)
     };
-    view.jvms().map(of_jvm).fold(0.0, f64::max).min(MOST_STOPPED_SHARE)
+    view.jvms().map(of_jvm).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::model::{JvmId, MethodId, Record};
 use super::other_costs::OtherCosts;
 use super::pod::Pod;
-use super::sampling::{Draw, Reach};
+use super::sampling::{Draw, Reach, SampleContext};
 use super::slow::SlowCall;
 use super::throttled::Throttled;
 
@@ -23,8 +23,7 @@ const OTHER_COSTS_KIND: u32 = 22;
 /// A record with what only the library itself reads.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Entry {
-    /// Only a window has a draw.
-    Record(Record, Option<Draw>),
+    Record(Record, Extra),
     Reach(Reach),
     SlowCall(SlowCall),
     /// So many untimed calls of a method vanished from a carrier of virtual threads.
@@ -36,11 +35,43 @@ pub(crate) enum Entry {
     OtherCosts(OtherCosts),
 }
 
+/// What follows a record's public fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Extra {
+    None,
+    OfWindow(Draw),
+    OfSample(SampleContext),
+}
+
+impl Extra {
+    pub(super) fn draw(self) -> Option<Draw> {
+        if let Self::OfWindow(draw) = self { Some(draw) } else { None }
+    }
+
+    pub(super) fn context(self) -> SampleContext {
+        if let Self::OfSample(context) = self { context } else { SampleContext::default() }
+    }
+
+    fn take(record: &Record, rest: &mut &[u8]) -> postcard::Result<Self> {
+        Ok(match record {
+            _ if rest.is_empty() => Self::None,
+            Record::Window(_) => {
+                let draw = take(rest)?;
+                let span = if rest.is_empty() { None } else { take(rest)? };
+                Self::OfWindow(Draw { span, ..draw })
+            }
+            Record::Sample(_) => Self::OfSample(take(rest)?),
+            _ => Self::None,
+        })
+    }
+}
+
 impl Entry {
     pub(super) fn append_to(&self, out: &mut Vec<u8>) {
         let body = match self {
-            Self::Record(record, None) => encoded(record),
-            Self::Record(record, Some(draw)) => encoded(&(record, draw)),
+            Self::Record(record, Extra::None) => encoded(record),
+            Self::Record(record, Extra::OfWindow(draw)) => encoded(&(record, draw, draw.span)),
+            Self::Record(record, Extra::OfSample(context)) => encoded(&(record, context)),
             Self::Reach(reach) => encoded(&(REACH_KIND, reach)),
             Self::SlowCall(call) => match &call.served {
                 Some(served) => encoded(&(SLOW_CALL_KIND, call, served)),
@@ -59,7 +90,7 @@ impl Entry {
     /// Takes one record off `bytes`. `None` for a kind that a later release has added.
     pub(super) fn take(bytes: &mut &[u8], version: u32) -> postcard::Result<Option<Self>> {
         if version == 1 {
-            return Ok(Some(Self::Record(take(bytes)?, None)));
+            return Ok(Some(Self::Record(take(bytes)?, Extra::None)));
         }
         let length: usize = take(bytes)?;
         let body = bytes.split_off(..length).ok_or(postcard::Error::DeserializeUnexpectedEnd)?;
@@ -67,8 +98,8 @@ impl Entry {
         Ok(match postcard::take_from_bytes(body)? {
             (..=LAST_PUBLIC_KIND, _) => {
                 let (record, mut rest) = postcard::take_from_bytes(body)?;
-                let has_draw = matches!(record, Record::Window(_)) && !rest.is_empty();
-                Some(Self::Record(record, has_draw.then(|| take(&mut rest)).transpose()?))
+                let extra = Extra::take(&record, &mut rest)?;
+                Some(Self::Record(record, extra))
             }
             (REACH_KIND, mut fields) => Some(Self::Reach(take(&mut fields)?)),
             (SLOW_CALL_KIND, mut fields) => {

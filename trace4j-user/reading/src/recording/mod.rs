@@ -32,7 +32,8 @@ pub use pod::Pod;
 pub use request::{Request, Served};
 #[doc(hidden)]
 pub use sampling::{
-    Draw, INTERPRETER_SLOWDOWN, InProgress, MAX_WALKED_FRAMES, Reach, Trigger, pool_of,
+    CallSpan, Draw, EARLY_NS, INTERPRETER_SLOWDOWN, InProgress, MAX_WALKED_FRAMES, Reach,
+    SampleContext, Trigger, pool_of,
 };
 pub(crate) use slow::MIN_THRESHOLD_NS;
 #[doc(hidden)]

@@ -9,6 +9,9 @@ use super::model::{JvmId, MethodId};
 /// While its calls are timed, the interpreter can be slower by this share.
 pub const INTERPRETER_SLOWDOWN: f64 = 0.1;
 
+/// So much of a thread's CPU time after an idle sleep is early. No call is long by then.
+pub const EARLY_NS: u64 = 500_000;
+
 /// The deepest stack that the kernel walks, and so the most calls that a thread is seen to be in.
 pub const MAX_WALKED_FRAMES: usize = 1024;
 
@@ -37,6 +40,9 @@ pub struct Draw {
     pub switches: u32,
     /// `None` where the window could not tell, and in all parts but the first.
     pub in_progress: Option<InProgress>,
+    /// `None` unless it timed every call of the target. It is stored after the other fields.
+    #[serde(skip)]
+    pub span: Option<CallSpan>,
 }
 
 impl Draw {
@@ -53,6 +59,7 @@ impl Draw {
             unreached_ns: 0,
             switches: 0,
             in_progress: None,
+            span: None,
         }
     }
 }
@@ -62,6 +69,25 @@ impl Draw {
 pub struct InProgress {
     pub wall_ns: u64,
     pub cpu_ns: u64,
+}
+
+/// What a window's thread did while it made the window's calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallSpan {
+    /// These two are from the start of the first call to the start of the last.
+    pub allocated_bytes: Option<u64>,
+    pub idle_sleeps: u32,
+    /// The part of the calls' CPU time that was within [`EARLY_NS`] of an idle sleep.
+    pub early_cpu_ns: u64,
+}
+
+/// What a sample's thread had been doing. It follows the sample's own fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SampleContext {
+    /// Within [`EARLY_NS`] of an idle sleep.
+    pub is_early: bool,
+    /// Since the thread's previous sample.
+    pub allocated_kib: Option<u32>,
 }
 
 /// What a timer could have drawn in one JVM, since the previous such record.

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 
 use zstd::zstd_safe::CParameter;
 
-use super::entry::Entry;
+use super::entry::{Entry, Extra};
 use super::file::{Deltas, MAX_CHUNK_BYTES, write_preamble};
 use super::model::*;
 use super::other_costs::OtherCosts;
 use super::pod::Pod;
-use super::sampling::{Draw, Reach};
+use super::sampling::{Draw, Reach, SampleContext};
 use super::slow::SlowCall;
 use super::throttled::Throttled;
 
@@ -74,23 +74,31 @@ impl<W: Write> Writer<W> {
         StackId(self.frames)
     }
 
-    pub fn push(&mut self, mut record: Record) {
+    pub fn push(&mut self, record: Record) {
         match record {
+            Record::Sample(sample) => return self.push_sample(sample, SampleContext::default()),
             Record::Jvm(_) => self.jvms += 1,
             Record::Thread(_) => self.threads += 1,
             Record::Method(_) => self.methods += 1,
             Record::Frame(_) => self.frames += 1,
             _ => {}
         }
-        self.deltas.encode(&mut record);
-        self.append(&Entry::Record(record, None));
+        self.push_with(record, Extra::None);
     }
 
     #[doc(hidden)]
     pub fn push_drawn(&mut self, window: Window, draw: Draw) {
-        let mut record = Record::Window(window);
+        self.push_with(Record::Window(window), Extra::OfWindow(draw));
+    }
+
+    #[doc(hidden)]
+    pub fn push_sample(&mut self, sample: Sample, context: SampleContext) {
+        self.push_with(Record::Sample(sample), Extra::OfSample(context));
+    }
+
+    fn push_with(&mut self, mut record: Record, extra: Extra) {
         self.deltas.encode(&mut record);
-        self.append(&Entry::Record(record, Some(draw)));
+        self.append(&Entry::Record(record, extra));
     }
 
     #[cfg(test)]

@@ -1,16 +1,19 @@
 //! Takes in a JVM's records from the ring.
 
+use std::mem::replace;
+
 use trace4j_ebpf::records::{self as kernel, Call, CalleeKind, Frame, Head, RecordKind, StackHead};
 use trace4j_ebpf::tables::CERTAIN;
 
 use super::{Drawn, Traced, waking_loader_ns};
 use crate::capture::calls::NamedCall;
+use crate::capture::headway::Reading;
 use crate::capture::losses;
 use crate::capture::shared::Shared;
 use crate::capture::threads::NameSource;
 use crate::capture::window::{NamedWait, OpenWindow};
 use crate::naming::{Code, NamedStack, PhysicalFrame};
-use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample};
+use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample, SampleContext};
 use crate::text::IN_KERNEL;
 
 /// The machine code of a method is recorded once a file has so many samples in it.
@@ -114,7 +117,10 @@ impl Traced {
             on_event,
             code: code.as_ref().map(|(_, position)| *position),
         };
-        (0..head.periods).for_each(|_| shared.sink.push(Record::Sample(sample)));
+        let context = if on_event { SampleContext::default() } else { self.context_of(head) };
+        shared.sink.sample(sample, context);
+        let of_copy = SampleContext { allocated_kib: Some(0), ..context };
+        (1..head.periods).for_each(|_| shared.sink.sample(sample, of_copy));
         let is_thinned = head.periods <= shared.thinning.least_periods().into();
         let reason = if is_thinned { losses::SAMPLES_THINNED } else { losses::SAMPLES_REPEATED };
         self.losses.add(reason, head.periods.saturating_sub(1));
@@ -129,6 +135,13 @@ impl Traced {
                 self.write_body(shared, &code);
             }
         }
+    }
+
+    fn context_of(&mut self, head: &StackHead) -> SampleContext {
+        let now = Reading { time_ns: head.head.time_ns, headway: head.headway };
+        let thread = self.threads.watchable.get_mut(&head.head.tid);
+        let thread = thread.filter(|_| head.headway.allocated_bytes != 0);
+        now.context(thread.map(|it| replace(&mut it.sampled, now)).unwrap_or_default())
     }
 
     fn schedule_by_sample(

@@ -5,6 +5,7 @@ use trace4j_ebpf::window::{Role, Stop};
 
 use super::{MAX_HELD_WAITS, NamedWait, OpenWindow};
 use crate::capture::calls::{Correction, NamedCall};
+use crate::capture::headway::{Reading, span_of};
 use crate::capture::kernel::ProbeCosts;
 use crate::capture::losses::{self, Losses};
 use crate::capture::schedule::Watched;
@@ -103,6 +104,14 @@ impl OpenWindow {
             invocations,
         };
         let mut draw = self.draw_for(&window, timed, &totals);
+        // A slot misses the calls at other heights.
+        if self.outcome.watched == Watched::Method && untimed_calls == 0 {
+            let read = |(call, timed): (&NamedCall, &Invocation)| {
+                (Reading { time_ns: timed.start_ns, headway: call.raw.entry.headway }, timed.cpu_ns)
+            };
+            let readings = Vec::from_iter(calls.iter().zip(&window.invocations).map(read));
+            draw.span = span_of(&readings, 2 * trap_ns);
+        }
         // Nothing is known of the calls in that time, so it does not count as watched.
         if self.missed_traps {
             draw.unreached_ns += ((close_ns - open_ns) as f32 / draw.probability) as u64;

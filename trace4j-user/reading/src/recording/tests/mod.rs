@@ -1,5 +1,6 @@
 mod ceiling;
 mod damage;
+mod headway;
 mod later_releases;
 mod ranges;
 mod simulation;

@@ -17,7 +17,7 @@ use crate::recording::entry::Entry;
 use crate::recording::file::{Chunks, FormatError};
 use crate::recording::model::*;
 use crate::recording::weights::{Recorded, WeightsBuilder};
-use crate::recording::{OtherCosts, SlowCall, SlowExit};
+use crate::recording::{OtherCosts, SampleContext, SlowCall, SlowExit};
 
 /// No path is deeper: the walker's limit, times the deepest inlining.
 const MAX_PATH_FRAMES: u16 = 32_768;
@@ -41,6 +41,8 @@ struct Indexes {
     /// By thread: the place of its call that was still running at the end of a file.
     unfinished: FxHashMap<(JvmId, u32), usize>,
     remounted_calls: FxHashMap<(JvmId, MethodId), u64>,
+    /// One for each clock sample, with its time.
+    contexts: Vec<(u64, SampleContext)>,
     weights: WeightsBuilder,
 }
 
@@ -130,8 +132,8 @@ impl Trace {
         if is_header != (self.headers.len() == self.sources.len()) {
             return Err("a header is missing or repeated".into());
         }
-        let (record, draw) = match entry {
-            Entry::Record(record, draw) => (record, draw),
+        let (record, extra) = match entry {
+            Entry::Record(record, extra) => (record, extra),
             Entry::Reach(mut reach) => {
                 source.translate_reach(&mut reach)?;
                 indexes.weights.add_reach(&reach);
@@ -202,7 +204,7 @@ impl Trace {
                 source.translate_window(&mut window)?;
                 let thread = self.thread(window.thread);
                 let jvm = thread.jvm;
-                indexes.weights.add(&window, draw, thread, self.header(jvm), self.start_ns);
+                indexes.weights.add(&window, extra.draw(), thread, self.header(jvm), self.start_ns);
                 for call in &window.invocations {
                     if call.flags.contains(Flags::UNMOUNTED) {
                         *self.unmounted_calls.entry((jvm, call.method)).or_default() += 1;
@@ -212,6 +214,18 @@ impl Trace {
                 }
                 self.invocation_count += window.invocations.len() as u64;
                 self.end_ns = self.end_ns.max(window.close_ns);
+            }
+            Record::Sample(mut sample) => {
+                sample.time_ns = source.time(sample.time_ns);
+                sample.thread = source.thread(sample.thread)?;
+                sample.stack = source.stack(sample.stack)?;
+                self.end_ns = self.end_ns.max(sample.time_ns);
+                if sample.on_event {
+                    self.event_samples.push(sample);
+                } else {
+                    self.samples.push(sample);
+                    indexes.contexts.push((sample.time_ns, extra.context()));
+                }
             }
             Record::Progress(progress) => {
                 let start_ns = self.headers[self.sources.len()].start_ns;
@@ -248,14 +262,6 @@ impl Trace {
 
     fn take_event(&mut self, record: Record, source: &Source, seen: &mut Indexes) -> Checked<()> {
         match record {
-            Record::Sample(mut sample) => {
-                sample.time_ns = source.time(sample.time_ns);
-                sample.thread = source.thread(sample.thread)?;
-                sample.stack = source.stack(sample.stack)?;
-                self.end_ns = self.end_ns.max(sample.time_ns);
-                if sample.on_event { &mut self.event_samples } else { &mut self.samples }
-                    .push(sample);
-            }
             Record::Wait(mut wait) => {
                 wait.start_ns = source.time(wait.start_ns);
                 wait.thread = source.thread(wait.thread)?;
@@ -312,8 +318,9 @@ impl Trace {
         Ok(())
     }
 
-    fn finish(&mut self, indexes: Indexes) {
+    fn finish(&mut self, mut indexes: Indexes) {
         self.samples.sort_by_key(|sample| sample.time_ns);
+        indexes.contexts.sort_by_key(|(time_ns, _)| *time_ns);
         self.event_samples.sort_by_key(|sample| sample.time_ns);
         self.waits.sort_by_key(|wait| wait.start_ns);
         self.slow_calls.sort_by_key(|call| call.start_ns);
@@ -337,6 +344,7 @@ impl Trace {
             methods: &self.methods,
             stacks: &self.stacks,
             samples: &self.samples,
+            contexts: &indexes.contexts,
             slow_calls: &self.slow_calls,
             losses: &self.losses,
         });

@@ -212,7 +212,8 @@ impl Trace {
     ) -> Option<Result<Vec<Numbered>, FormatError>> {
         let mut windows = Vec::new();
         let has_more = chunks.next_entries(|entry| {
-            let Entry::Record(Record::Window(mut window), draw) = entry else { return Ok(()) };
+            let Entry::Record(Record::Window(mut window), extra) = entry else { return Ok(()) };
+            let draw = extra.draw();
             source.translate_window(&mut window)?;
             if is_wanted(&window) {
                 for call in &mut window.invocations {

@@ -2,7 +2,7 @@
 
 use super::by_samples::BySamples;
 use super::by_time::ByTime;
-use super::estimate::{Count, CountCheck, Estimate};
+use super::estimate::{Count, CountCheck, Estimate, join};
 use super::evidence::{Evidence, Load, Part, Source, total};
 use super::samples::Samples;
 use super::{Summary, by_samples, by_time, long_calls};
@@ -18,7 +18,11 @@ const LOWERED_BY: f64 = 0.1;
 /// No interval is wider than this logarithm to either side, so that all stay finite.
 const WIDEST: f64 = 25.0;
 
-pub(super) fn weigh(evidence: &mut Evidence, jvm: &Samples) -> Summary {
+pub(super) fn weigh(
+    evidence: &mut Evidence,
+    jvm: &Samples,
+    by_allocation: Option<Count>,
+) -> Summary {
     let by_time = by_time::count(evidence, jvm);
     let by_samples = by_samples::count(evidence, jvm);
     let timed_count = by_time.as_ref().and_then(|it| it.count);
@@ -26,6 +30,9 @@ pub(super) fn weigh(evidence: &mut Evidence, jvm: &Samples) -> Summary {
         (Some(a), Some(b)) => Some(join(a, b)),
         (a, b) => a.or(b),
     };
+    let count = count.map(|count| {
+        by_allocation.map_or(count, |it| it.widened(by_samples.long_odds.ln_1p(), 0.0).draws(count))
+    });
     let seen = total(&evidence.parts, |part| part.seen);
     let most_wall_ns = match evidence.sampled.is_recursive {
         true => jvm.thread_ns * MAX_WALKED_FRAMES as f64,
@@ -79,28 +86,6 @@ pub(super) fn weigh(evidence: &mut Evidence, jvm: &Samples) -> Summary {
         estimate,
         watched_share: by_time.filter(|_| evidence.is_named).map(|it| it.watched_share),
         check: timed_count.filter(|_| evidence.is_named).map(check),
-    }
-}
-
-/// Each counts by how sure it is on the side of the other. If they are further apart than their
-/// errors allow, one of those is too small, and the interval widens by as much.
-fn join(a: Count, b: Count) -> Count {
-    let (lower, upper) = if a.calls < b.calls { (a, b) } else { (b, a) };
-    let apart = (upper.calls / lower.calls).ln();
-    let allowed = lower.up.hypot(upper.down).max(1e-9);
-    let (of_lower, of_upper) = (lower.likely(lower.up), upper.likely(upper.down));
-    let upper_share = (of_lower / of_lower.hypot(of_upper).max(1e-9)).powi(2);
-    let widening = (1.5 * apart / allowed).max(1.0);
-    let width = |lower: f64, upper: f64| {
-        widening * (lower * (1.0 - upper_share)).hypot(upper * upper_share)
-    };
-    // Neither may reach further than the other rules out.
-    Count {
-        calls: lower.calls * (apart * upper_share).exp(),
-        down: width(lower.down, upper.down).min(apart * upper_share + lower.down),
-        up: width(lower.up, upper.up).min(apart * (1.0 - upper_share) + upper.up),
-        unnoticed: lower.unnoticed * (1.0 - upper_share) + upper.unnoticed * upper_share,
-        allowance: 0.0,
     }
 }
 

@@ -1,16 +1,15 @@
 //! Counts calls by the samples: a method's sampled CPU time, over that of its mean call.
 //!
 //! Timed calls give the mean of the common ones well, and of rare long ones badly. So long calls
-//! are cut short, and the time beyond that is estimated apart. The call that a sample falls in is
-//! drawn by its length, so the share of windows that open in a long call is the share of that time.
+//! are cut short, and the time beyond that is estimated apart. `long_share` does that.
 //!
 //! Slow calls are left out of all that, and added in the end. They are known in full, and windows
 //! would miss their share: a slow call takes the registers.
 
 use super::estimate::{Count, student_95, up_for_shorter};
 use super::evidence::{Evidence, Load, Part, Source, total};
+use super::long_share::LongShare;
 use super::samples::Samples;
-use super::shares::long_from_ns;
 use crate::recording::RESOLUTION_NS;
 
 /// A timed call's CPU time may differ from an untimed one's by the first share of a trap, or by
@@ -28,9 +27,6 @@ const KERNEL_SHARE_FOR_A_TRAP: f64 = 0.5;
 /// How far sampled CPU time and timed CPU time may disagree at best, as with a hypervisor's.
 const CLOCK_ERROR: f64 = 0.04;
 
-/// So many timed calls are as likely to show a rare long one as one window's opening is.
-const CALLS_PER_START: f64 = 200.0;
-
 /// The standard error of a mean from one window alone.
 const ONE_WINDOW_ERROR: f64 = 0.4;
 
@@ -41,6 +37,8 @@ pub(super) struct BySamples {
     pub cpu_ns: (f64, f64),
     /// The most CPU time that the calls can have had, as windows would measure it.
     pub most_cpu_ns: f64,
+    /// The time of long calls past the point from which they are long, over all other time.
+    pub long_odds: f64,
     /// The most that long calls may add to the mean call with those cut short, as a share of it.
     pub most_long_odds: f64,
     /// How much longer a timed call may be than the others, for its work in the kernel.
@@ -61,11 +59,12 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     let most_ns = all_ns + noise * all_ns.max(jvm.period_ns) + jvm.unknown * jvm.period_ns;
     // A file without a single sample may have been made without the sampler.
     let most_ns = if jvm.count == 0.0 { jvm.thread_ns } else { most_ns };
-    let Some(Mean { call, error }) = mean_call(&parts) else {
+    let Some(Mean { call, error, shares }) = mean_call(&parts) else {
         return BySamples {
             count: None,
             cpu_ns: (0.0, 0.0),
             most_cpu_ns: most_ns,
+            long_odds: 0.0,
             most_long_odds: 0.0,
             kernel_error_ns: 0.0,
         };
@@ -79,7 +78,11 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
         + SWITCH_ERROR * call.switched * call.trap_ns;
     let (timing, slowed) = (timing_ns / body_ns, call.slowed_ns / call.cpu_ns.max(1.0));
     let too_long = up_for_shorter(timing + slowed).hypot(CLOCK_ERROR);
-    let long = LongCalls::new(evidence, &parts, &call);
+    let long = LongShare::by_calls(evidence, &parts, &call).with_early_time(
+        sampled,
+        sampled.frames - sampled.slow_cpu_ns / jvm.period_ns,
+        &shares,
+    );
     // Samples that fall due during a call's two traps are taken inside the call.
     let tiers_ns: f64 = sampled.strata.iter().map(|stratum| stratum.cpu_ns).sum();
     let cpu_ns = (tiers_ns - 2.0 * seen.trap_ns).max(seen.cpu_ns);
@@ -96,7 +99,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
         (up_for_shorter(long.unnoticed_share), (caches_ns / body_ns).ln_1p());
     let count = Count { calls, down, up: chance, unnoticed, allowance }
         .widened(error, error)
-        .widened(long.error, long.error)
+        .widened(long.down, long.up)
         .widened(timing.ln_1p().hypot(CLOCK_ERROR), too_long)
         .widened(doubted, unknown);
     // A named window sees every level of a recursion, but only so many at a time.
@@ -105,8 +108,9 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
         count: is_sound.then_some(count),
         cpu_ns: (cpu_ns, tiers_ns * chance.hypot(too_long).hypot(unknown) / 1.96),
         most_cpu_ns: (most_ns * too_long.exp()).max(seen.cpu_ns),
+        long_odds: long.odds,
         most_long_odds: (1.0 + long.odds)
-            * (long.error.exp() / (1.0 - long.unnoticed_share)
+            * (long.down.exp() / (1.0 - long.unnoticed_share)
                 + sampled.slow_cpu_ns / other_ns.max(1.0))
             - 1.0,
         kernel_error_ns,
@@ -140,6 +144,8 @@ struct Mean {
     call: Load,
     /// Half the width of the 95% interval of its CPU time with long calls cut short, as a share.
     error: f64,
+    /// What each part adds to it.
+    shares: Vec<Load>,
 }
 
 /// The timers' parts and the samples' each stand for all calls, and count by how many they timed.
@@ -160,42 +166,5 @@ fn mean_call(parts: &[&Part]) -> Option<Mean> {
     // A few windows with most of the weight count as few.
     let windows = 1.0 / shares.iter().map(|share| share.calls.powi(2)).sum::<f64>();
     let between = student_95(windows - 1.0) * (squares * windows / (windows - 1.0).max(0.5)).sqrt();
-    Some(Mean { call, error: between.hypot(1.96 * ONE_WINDOW_ERROR / windows) })
-}
-
-struct LongCalls {
-    /// Their CPU time beyond the point from which they are long, over all other CPU time.
-    odds: f64,
-    /// Of the logarithm of one more than that, at 95%.
-    error: f64,
-    /// The share of the time that calls too rare to have shown may have.
-    unnoticed_share: f64,
-}
-
-impl LongCalls {
-    fn new(evidence: &Evidence, parts: &[&Part], mean: &Load) -> Self {
-        let (mut weights, mut squares, mut long_weights) = (0.0, 0.0, 0.0);
-        for start in evidence.starts.iter().filter(|it| !evidence.is_in_rare_slow_call(it.at)) {
-            let long_ns = start.long_from_ns.unwrap_or(long_from_ns(mean.body_cpu_ns()));
-            weights += start.weight;
-            squares += start.weight.powi(2);
-            long_weights += start.weight * f64::from(start.in_progress.cpu_ns as f64 > long_ns);
-        }
-        let starts = weights.powi(2) / squares.max(1.0);
-        let long_starts = starts * long_weights / weights.max(1.0);
-        let long = parts.iter().filter(|part| part.seen.long_cpu_ns > 0.0);
-        let long_calls: f64 = long.map(|part| part.seen.calls).sum();
-        // Both are counts of long calls: so many would be found for each unit of the odds.
-        let timed_odds = mean.long_cpu_ns / mean.body_cpu_ns().max(RESOLUTION_NS as f64);
-        let timed_exposure = if timed_odds > 0.0 { long_calls / timed_odds } else { 0.0 };
-        let (found, exposure) = (long_calls + long_starts, timed_exposure + starts - long_starts);
-        let odds = found / exposure.max(0.5);
-        let variance = 1.5 / found.max(1.0) + long_starts / (starts * exposure).max(1.0);
-        let timed = total(parts.iter().copied(), |part| part.seen).calls;
-        Self {
-            odds,
-            error: 1.96 * odds / (1.0 + odds) * variance.sqrt(),
-            unnoticed_share: 3.0 / (starts + timed / CALLS_PER_START + 4.0),
-        }
-    }
+    Some(Mean { call, error: between.hypot(1.96 * ONE_WINDOW_ERROR / windows), shares })
 }

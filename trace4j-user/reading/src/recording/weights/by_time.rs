@@ -106,7 +106,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> Option<ByTime> {
     let guessing = (UNREACHED_DOUBT * guessed)
         .hypot(1.96 * (guessed * guessed / seen + guessed / calls).sqrt());
     let by_samples = 1.96 * most_unreached / (evidence.reached_samples + 1.0).sqrt();
-    let count = Count { calls, down: chance, up: chance, unnoticed: 0.0, allowance: 0.0 }
+    let count = Count::within(calls, chance, chance)
         .widened(probes_down, probes_up)
         .widened(guessing, guessing)
         .widened(by_samples.min(up_for_shorter(unreached)), by_samples)

@@ -25,14 +25,53 @@ pub(super) struct Count {
 }
 
 impl Count {
+    pub fn within(calls: f64, down: f64, up: f64) -> Self {
+        Self { calls, down, up, unnoticed: 0.0, allowance: 0.0 }
+    }
+
     /// What to expect of one of its errors. The allowance counts as half its size.
     pub fn likely(self, error: f64) -> f64 {
         (error.powi(2) - 0.75 * self.allowance.min(error).powi(2)).sqrt()
     }
 
+    /// Moves another count towards this one, and leaves the ends of its interval where they are.
+    pub fn draws(self, other: Self) -> Self {
+        let apart = (self.calls / other.calls).ln();
+        let (own, others) = if apart > 0.0 { (self.down, other.up) } else { (self.up, other.down) };
+        let is_ruled_out = apart.abs() > own.hypot(others);
+        let share = if is_ruled_out { 0.0 } else { (others / own.hypot(others)).powi(2) };
+        let shift = (apart * share).clamp(-other.down, other.up);
+        let (down, up) = (other.down + shift, other.up - shift);
+        let unnoticed =
+            ((other.down.hypot(other.unnoticed) + shift).powi(2) - down.powi(2)).max(0.0).sqrt();
+        Self { calls: other.calls * shift.exp(), down, up, unnoticed, ..other }
+    }
+
     /// Adds errors that are independent of those so far.
     pub fn widened(self, down: f64, up: f64) -> Self {
         Self { down: self.down.hypot(down), up: self.up.hypot(up), ..self }
+    }
+}
+
+/// Each counts by how sure it is on the side of the other. If they are further apart than their
+/// errors allow, one of those is too small, and the interval widens by as much.
+pub(super) fn join(a: Count, b: Count) -> Count {
+    let (lower, upper) = if a.calls < b.calls { (a, b) } else { (b, a) };
+    let apart = (upper.calls / lower.calls).ln();
+    let allowed = lower.up.hypot(upper.down).max(1e-9);
+    let (of_lower, of_upper) = (lower.likely(lower.up), upper.likely(upper.down));
+    let upper_share = (of_lower / of_lower.hypot(of_upper).max(1e-9)).powi(2);
+    let widening = (1.5 * apart / allowed).max(1.0);
+    let width = |lower: f64, upper: f64| {
+        widening * (lower * (1.0 - upper_share)).hypot(upper * upper_share)
+    };
+    // Neither may reach further than the other rules out.
+    Count {
+        calls: lower.calls * (apart * upper_share).exp(),
+        down: width(lower.down, upper.down).min(apart * upper_share + lower.down),
+        up: width(lower.up, upper.up).min(apart * (1.0 - upper_share) + upper.up),
+        unnoticed: lower.unnoticed * (1.0 - upper_share) + upper.unnoticed * upper_share,
+        allowance: 0.0,
     }
 }
 

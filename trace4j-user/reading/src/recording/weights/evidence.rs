@@ -4,6 +4,7 @@ use std::ops::{Add, Mul};
 
 use rustc_hash::FxHashSet;
 
+use super::by_allocation::Pace;
 use super::lasting::{LastingFrame, Seen};
 use super::samples::Sampled;
 use super::shares::{self, Share};
@@ -53,6 +54,9 @@ load! {
     trap_ns,
     /// Calls that left the CPU.
     switched,
+    /// Of calls whose early CPU time is known: that time, and all of it with long calls cut short.
+    early_cpu_ns,
+    spanned_cpu_ns,
 }
 
 impl Load {
@@ -134,6 +138,7 @@ pub(super) struct Evidence {
     pub parts: Vec<Part>,
     pub slices: Vec<Slice>,
     pub starts: Vec<Start>,
+    pub paces: Vec<Pace>,
     pub is_named: bool,
     /// The threads on which a named window watched it.
     pub watched_tids: FxHashSet<u32>,
@@ -161,6 +166,7 @@ impl Evidence {
     ) {
         let timed = shares::targets(window).count();
         self.longest_ns = self.longest_ns.max(draw.in_progress.map_or(0, |call| call.wall_ns));
+        self.paces.extend(draw.span.and_then(|span| Pace::new(pool, timed, span)));
         if draw.trigger == Trigger::Sample {
             let times_ns = || shares::targets(window).map(|call| call.cpu_ns);
             self.starts.extend(draw.in_progress.filter(|_| follows_time).map(|in_progress| {
@@ -213,6 +219,7 @@ impl Evidence {
             Trigger::Sample if is_doubtful => Source::Aside,
             Trigger::Sample => Source::Sample,
         };
+        let early_ns = draw.span.map(|it| it.early_cpu_ns as f64 / window.invocations.len() as f64);
         let (mut seen, mut shared) = (Load::default(), Load::default());
         for (call, share) in calls {
             let (cpu_ns, wall_ns) = (call.cpu_ns as f64, call.wall_ns as f64);
@@ -231,6 +238,8 @@ impl Evidence {
                 slowed_ns: slowdown * cpu_ns,
                 switched: f64::from(call.cpu_ns < call.wall_ns),
                 trap_ns: window.trap_cost_ns.into(),
+                early_cpu_ns: early_ns.unwrap_or(0.0),
+                spanned_cpu_ns: early_ns.map_or(0.0, |_| cpu_ns - share.long_cpu_ns),
             };
             (seen, shared) = (seen + load, shared + load * share.share);
         }

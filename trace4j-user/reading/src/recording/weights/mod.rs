@@ -2,9 +2,11 @@
 //!
 //! A method's calls are counted in two independent ways: by the time that windows watched
 //! (`by_time`), and by the CPU time that samples show (`by_samples`). `blend` weighs the two by
-//! their errors, and shares the calls that no window saw among those that one did.
+//! their errors, and shares the calls that no window saw among those that one did. Where
+//! both are unsure, what its threads allocate (`by_allocation`) places the count in their interval.
 
 mod blend;
+mod by_allocation;
 mod by_samples;
 mod by_time;
 mod draws;
@@ -12,6 +14,7 @@ mod estimate;
 mod evidence;
 mod lasting;
 mod long_calls;
+mod long_share;
 mod samples;
 mod shares;
 
@@ -25,7 +28,7 @@ pub(crate) use self::lasting::LastingFrame;
 use self::samples::Samples;
 use self::shares::Share;
 use super::model::*;
-use super::sampling::{Draw, Reach, pool_of};
+use super::sampling::{Draw, Reach, SampleContext, pool_of};
 use super::slow::SlowCall;
 use super::stacks::Stacks;
 
@@ -38,6 +41,8 @@ pub(super) struct Recorded<'a> {
     pub methods: &'a [Method],
     pub stacks: &'a Stacks,
     pub samples: &'a [Sample],
+    /// One for each sample, with its time.
+    pub contexts: &'a [(u64, SampleContext)],
     pub slow_calls: &'a [SlowCall],
     pub losses: &'a [Loss],
 }
@@ -132,10 +137,16 @@ impl WeightsBuilder {
 
     pub(super) fn finish(mut self, recorded: &Recorded<'_>) -> Weights {
         lasting::add_to(&mut self.methods, recorded);
-        let samples = Samples::add_to(&mut self.methods, &self.thread_times, recorded);
+        let by_thread = samples::by_thread(recorded);
+        let samples = Samples::add_to(&mut self.methods, &self.thread_times, &by_thread, recorded);
+        let by_allocation = by_allocation::counts(&self.methods, &by_thread, recorded);
         let mut weights = Weights { draws: self.draws, ..Weights::default() };
         for (key, mut evidence) in self.methods {
-            let summary = blend::weigh(&mut evidence, &samples[key.0.index()]);
+            let summary = blend::weigh(
+                &mut evidence,
+                &samples[key.0.index()],
+                by_allocation.get(&key).copied(),
+            );
             weights.summaries.insert(key, summary);
             weights.factors.extend(evidence.parts.iter().map(|part| Factors {
                 ordinal: part.ordinal,

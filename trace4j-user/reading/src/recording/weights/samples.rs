@@ -5,11 +5,24 @@ use rustc_hash::FxHashMap;
 use super::evidence::Evidence;
 use super::{MethodKey, Recorded, ThreadTime};
 use crate::recording::model::*;
+use crate::recording::sampling::SampleContext;
 use crate::recording::slow::FIRST_VIRTUAL_TID;
 use crate::text::IN_KERNEL;
 
 /// Windows are pooled until there are so many, so that their mean is a steady divisor.
 const STRATUM_WINDOWS: usize = 12;
+
+/// By JVM and tid, each thread's in the order of time.
+pub(super) type ByThread<'a> = FxHashMap<(JvmId, u32), Vec<(&'a Sample, &'a SampleContext)>>;
+
+pub(super) fn by_thread<'a>(recorded: &Recorded<'a>) -> ByThread<'a> {
+    let mut by_thread = ByThread::default();
+    for (sample, (_, context)) in recorded.samples.iter().zip(recorded.contexts) {
+        let Thread { jvm, tid, .. } = recorded.threads[sample.thread.index()];
+        by_thread.entry((jvm, tid)).or_default().push((sample, context));
+    }
+    by_thread
+}
 
 /// A stretch of time, whose sampled CPU time in one tier goes to the windows in it.
 pub(super) struct Stratum {
@@ -25,6 +38,8 @@ pub(super) struct Sampled {
     pub frames: f64,
     /// Those of them whose thread was in the kernel.
     pub kernel_frames: f64,
+    /// Those that were soon after an idle sleep.
+    pub early_frames: f64,
     /// Without the copies that stand for skipped samples, and the further frames of a recursion.
     pub samples: f64,
     /// A sample without the method between two with it proves that another call has begun.
@@ -81,24 +96,20 @@ impl Samples {
     pub fn add_to(
         methods: &mut FxHashMap<MethodKey, Evidence>,
         thread_times: &FxHashMap<JvmId, ThreadTime>,
+        by_thread: &ByThread<'_>,
         recorded: &Recorded<'_>,
     ) -> Vec<Self> {
         methods.values_mut().for_each(stratify);
         let mut jvms = Self::of_jvms(thread_times, recorded);
-        let mut by_thread: FxHashMap<_, Vec<&Sample>> = FxHashMap::default();
-        for sample in recorded.samples {
-            let Thread { jvm, tid, .. } = recorded.threads[sample.thread.index()];
-            by_thread.entry((jvm, tid)).or_default().push(sample);
-        }
         let (mut index, mut whole_index) = (0, 0);
         let mount =
             recorded.methods.iter().position(|it| it.name == "jdk.internal.vm.Continuation.run");
         let kernel = recorded.methods.iter().position(|it| it.name == IN_KERNEL);
-        for ((jvm, tid), samples) in by_thread {
+        for (&(jvm, tid), samples) in by_thread {
             let all = &mut jvms[jvm.index()];
             // No call goes on from one thread to the next.
             whole_index += 2;
-            for sample in samples {
+            for (sample, context) in samples {
                 let is_known = matches!(sample.state, StackState::Whole | StackState::NotJava);
                 (all.count, all.unknown) = (all.count + 1.0, all.unknown + f64::from(!is_known));
                 (index, whole_index) =
@@ -120,6 +131,7 @@ impl Samples {
                     }
                     evidence.sampled.add(tier, sample, (index, whole_index), all.period_ns);
                     evidence.sampled.kernel_frames += f64::from(is_in_kernel);
+                    evidence.sampled.early_frames += f64::from(context.is_early);
                     if is_virtual {
                         evidence.sampled.proven_calls = proven_calls.max(1.0);
                     }

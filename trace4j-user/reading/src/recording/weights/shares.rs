@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::recording::model::*;
-use crate::recording::sampling::{Draw, Trigger};
+use crate::recording::sampling::{Draw, EARLY_NS, Trigger};
 
 /// More than both of these was a preemption that began in a trap, and would have come without it too.
 const MAX_PROBE_PER_CALL_NS: u64 = 200_000;
@@ -22,7 +22,7 @@ const USUAL_TRAPS_PER_CALL: f64 = 3.0;
 /// A call is long from so many times the usual one, and so much time. The loader takes less than
 /// that to open a window, so one that a sample opens shows whether the sampled call was long.
 const LONG_FACTOR: f64 = 8.0;
-const MIN_LONG_NS: f64 = 500_000.0;
+const MIN_LONG_NS: f64 = EARLY_NS as f64;
 
 pub(super) fn long_from_ns(usual_ns: f64) -> f64 {
     (LONG_FACTOR * usual_ns).max(MIN_LONG_NS)

@@ -161,9 +161,7 @@ fn simulate(
     faults
 }
 
-fn check(make: fn(&mut Rng) -> Server, upkeep: f64, most_spent: f64) {
-    // With few windows, runs are quicker and their figures scatter more.
-    let runs = if upkeep == 0.0 { RUNS } else { 2 * RUNS };
+fn check(make: fn(&mut Rng) -> Server, upkeep: f64, most_spent: f64, runs: u64) {
     let runs = std::env::var("TRACE4J_SIMULATIONS").map_or(runs, |runs| runs.parse().unwrap());
     let seeds = 0..runs / RUNS_PER_SERVER;
     let servers = Vec::from_iter(seeds.map(|seed| make(&mut Rng::with_seed(seed))));
@@ -175,32 +173,34 @@ fn check(make: fn(&mut Rng) -> Server, upkeep: f64, most_spent: f64) {
 }
 
 macro_rules! simulations {
-    ($most_spent_beside_upkeep:expr; $($server:ident),*) => {$(
+    ($most_spent_beside_upkeep:expr, $runs_beside_upkeep:expr; $($server:ident),*) => {$(
         mod $server {
             use super::*;
 
             #[test]
             fn with_the_whole_budget() {
-                check(servers::$server, 0.0, MOST_SPENT);
+                check(servers::$server, 0.0, MOST_SPENT, RUNS);
             }
 
             #[test]
             fn with_high_upkeep() {
-                check(servers::$server, HIGH_UPKEEP, $most_spent_beside_upkeep);
+                check(servers::$server, HIGH_UPKEEP, $most_spent_beside_upkeep, $runs_beside_upkeep);
             }
         }
     )*};
 }
 
-simulations!(MOST_SPENT_BESIDE_UPKEEP; steady, throttled);
+// With few windows, runs are quicker and their figures scatter more: most where stalls are rare.
+simulations!(MOST_SPENT, 6 * RUNS; incident);
+simulations!(MOST_SPENT_BESIDE_UPKEEP, 2 * RUNS; steady, throttled);
 simulations!(
-    MOST_SPENT;
+    MOST_SPENT, 2 * RUNS;
+    batching,
     bursty,
     heavy_tailed,
     periodic,
     idle_pool,
     thread_per_request,
     saturated,
-    incident,
     surging
 );

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fastrand::Rng;
+use trace4j_ebpf::records::Headway;
 
 use crate::analysis::synthetic::{MS, SECOND, START_NS, US};
 use crate::recording::{JvmId, Throttled};
@@ -19,6 +20,9 @@ pub const RENDER: u64 = 4;
 
 pub const RUN_NS: u64 = 30 * SECOND;
 
+/// Between two requests of a thread that does not sleep.
+const TAKING_WORK_NS: u64 = 5 * US;
+
 /// A throttled server runs for the first so much of each period.
 const QUOTA_NS: u64 = 40 * MS;
 const QUOTA_PERIOD_NS: u64 = 100 * MS;
@@ -32,6 +36,11 @@ pub struct Request {
     woken_ns: u64,
     render_ns: u64,
     pub end_ns: u64,
+    /// When its thread last left an idle sleep, and its CPU time from then to this request.
+    woke_ns: u64,
+    busy_cpu_ns: u64,
+    /// What its thread had allocated before it.
+    allocated_bytes: u64,
 }
 
 /// How long `query` computes, and then waits.
@@ -42,16 +51,43 @@ pub struct Call {
     pub start_ns: u64,
     pub end_ns: u64,
     pub cpu_ns: u64,
+    pub headway: Headway,
 }
 
 impl Request {
-    fn new(start_ns: u64, (cpu_ns, off_cpu_ns): Query, random: &mut Rng) -> Self {
+    fn new(before: &[Self], start_ns: u64, (cpu_ns, off_cpu_ns): Query, random: &mut Rng) -> Self {
         let query_ns = start_ns + about(20e3, random) as u64;
         let wait_ns = query_ns + cpu_ns as u64;
         let woken_ns = wait_ns + off_cpu_ns as u64;
         let render_ns = woken_ns + 2 * US;
         let end_ns = render_ns + about(30e3, random) as u64;
-        Self { start_ns, query_ns, wait_ns, woken_ns, render_ns, end_ns }
+        let first = Headway { allocated_bytes: 1, ..Headway::default() };
+        let last = before.last().map_or(first, |last| last.headway_at(last.end_ns));
+        let has_slept = before.last().is_none_or(|last| start_ns > last.end_ns + TAKING_WORK_NS);
+        let (woke_ns, busy_cpu_ns) =
+            if has_slept { (START_NS + start_ns, 0) } else { (last.woke_ns, last.busy_cpu_ns) };
+        let allocated_bytes = last.allocated_bytes;
+        Self {
+            start_ns,
+            query_ns,
+            wait_ns,
+            woken_ns,
+            render_ns,
+            end_ns,
+            woke_ns,
+            busy_cpu_ns,
+            allocated_bytes,
+        }
+    }
+
+    /// It allocates a byte for every 10 ns of CPU time.
+    pub fn headway_at(&self, time_ns: u64) -> Headway {
+        let cpu_ns = self.cpu_ns(self.start_ns, time_ns);
+        Headway {
+            allocated_bytes: self.allocated_bytes + cpu_ns / 10,
+            woke_ns: self.woke_ns,
+            busy_cpu_ns: self.busy_cpu_ns + cpu_ns,
+        }
     }
 
     fn span_of(&self, method: u64) -> (u64, u64) {
@@ -119,7 +155,12 @@ impl Server {
         requests[first..].iter().take_while(move |_| method != RUN).map(move |request| {
             let (start_ns, end_ns) = request.span_of(method);
             let cpu_ns = request.cpu_ns(start_ns.max(own_ns), end_ns);
-            Call { start_ns: self.real_ns(start_ns), end_ns: self.real_ns(end_ns), cpu_ns }
+            Call {
+                start_ns: self.real_ns(start_ns),
+                end_ns: self.real_ns(end_ns),
+                cpu_ns,
+                headway: request.headway_at(start_ns),
+            }
         })
     }
 
@@ -137,9 +178,10 @@ impl Server {
             && arrival_ns.max(idle_ns) < RUN_NS
         {
             let start_ns = arrival_ns.max(idle_ns);
-            let request = Request::new(start_ns, query(start_ns, random), random);
+            let request =
+                Request::new(&threads[index].requests, start_ns, query(start_ns, random), random);
             threads[index].requests.push(request);
-            idle.push(Reverse((request.end_ns + 5 * US, index)));
+            idle.push(Reverse((request.end_ns + TAKING_WORK_NS, index)));
             arrival_ns += gap_ns(arrival_ns, random) as u64;
         }
         Self { threads, is_throttled: false }
@@ -186,6 +228,26 @@ pub fn heavy_tailed(random: &mut Rng) -> Server {
     Server::pool(16, random, at_5000_a_second, query)
 }
 
+/// One task in 1,000 is a batch of as many requests. Its samples are as late as those of a long call.
+pub fn batching(random: &mut Rng) -> Server {
+    let worker = |_| {
+        let mut requests: Vec<Request> = Vec::new();
+        loop {
+            let mut start_ns =
+                requests.last().map_or(0, |it| it.end_ns) + exponential(6e6, random) as u64;
+            if start_ns >= RUN_NS {
+                return lasting(requests);
+            }
+            for _ in 0..if random.u32(..1000) == 0 { 1000 } else { 1 } {
+                let request = Request::new(&requests, start_ns, usual_query(0, random), random);
+                requests.push(request);
+                start_ns = request.end_ns + TAKING_WORK_NS;
+            }
+        }
+    };
+    Server { threads: (0..16).map(worker).collect(), is_throttled: false }
+}
+
 /// One thread, with five rounds to a period of the sampler.
 pub fn periodic(random: &mut Rng) -> Server {
     Server::pool(1, random, |_, _| 2.02e6, |_, random| (about(500e3, random), 0.0))
@@ -201,7 +263,7 @@ pub fn idle_pool(random: &mut Rng) -> Server {
             if start_ns >= RUN_NS {
                 return lasting(requests);
             }
-            requests.push(Request::new(start_ns, (about(300e3, random), 0.0), random));
+            requests.push(Request::new(&requests, start_ns, (about(300e3, random), 0.0), random));
         }
     };
     Server { threads: (0..1000).map(requests).collect(), is_throttled: false }
@@ -213,8 +275,8 @@ pub fn thread_per_request(random: &mut Rng) -> Server {
     while born_ns < RUN_NS - 10 * MS {
         let mut requests: Vec<Request> = Vec::new();
         for _ in 0..5 {
-            let start_ns = requests.last().map_or(born_ns, |it| it.end_ns) + 5 * US;
-            requests.push(Request::new(start_ns, (about(200e3, random), 350e3), random));
+            let start_ns = requests.last().map_or(born_ns, |it| it.end_ns) + TAKING_WORK_NS;
+            requests.push(Request::new(&requests, start_ns, (about(200e3, random), 350e3), random));
         }
         threads.push(Thread { born_ns, ends_ns: requests[4].end_ns, requests });
         born_ns += exponential(3.3e6, random) as u64;
@@ -247,7 +309,12 @@ pub fn incident(random: &mut Rng) -> Server {
             }
             let is_held = (10..21).contains(&(start_ns / SECOND)) && start_ns / SECOND % 3 == 1;
             let wait_ns = if is_held { SECOND - start_ns % SECOND } else { 0 };
-            requests.push(Request::new(start_ns, (about(150e3, random), wait_ns as f64), random));
+            requests.push(Request::new(
+                &requests,
+                start_ns,
+                (about(150e3, random), wait_ns as f64),
+                random,
+            ));
         }
     };
     Server { threads: (0..16).map(client).collect(), is_throttled: false }

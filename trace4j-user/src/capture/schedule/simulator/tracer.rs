@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use trace4j_ebpf::records::Headway;
 
 use super::servers::{Call, HANDLE, METHODS, RUN, RUN_NS, Server};
 use crate::analysis::synthetic::{MS, START_NS, Synthetic, US};
+use crate::capture::headway::{Reading, span_of};
 use crate::capture::schedule::{
     Account, Jitter, Order, Outcome, Pick, Reached, Scheduler, Settings, Verdict,
 };
@@ -20,8 +22,8 @@ const CALL_NS: u64 = 20 * US;
 const ARMING_NS: u64 = 60 * US;
 const WAKING_NS: u64 = 150 * US;
 
-/// The time, the thread and the innermost method.
-type Tick = (u64, u32, u64);
+/// The time, the thread, the innermost method and the thread's headway.
+type Tick = (u64, u32, u64, Headway);
 
 struct Open {
     order: Order,
@@ -61,6 +63,7 @@ pub struct Tracer<'a> {
     /// The threads that the loader has found, each with its probability of opening a window.
     found: BTreeMap<u32, f64>,
     threads_born: usize,
+    sampled: BTreeMap<u32, Reading>,
     recorded_threads: BTreeMap<u32, ThreadId>,
     pub spent_ns: u64,
     /// Of that, what windows took after start-up.
@@ -98,6 +101,7 @@ impl<'a> Tracer<'a> {
             windows: BTreeMap::new(),
             found: BTreeMap::new(),
             threads_born: 0,
+            sampled: BTreeMap::new(),
             recorded_threads: BTreeMap::new(),
             spent_ns: 0,
             late_windows_ns: 0,
@@ -131,14 +135,14 @@ impl<'a> Tracer<'a> {
             let mut wakes_ns =
                 waking.map(Open::done_ns).fold(due_ns.min(polled_ns + poll_ns), u64::min);
             let jvm_probability = self.scheduler.window_probability(now_ns);
-            while let Some(&(time_ns, tid, leaf)) = self.ticks.get(next_tick)
+            while let Some(&(time_ns, tid, leaf, headway)) = self.ticks.get(next_tick)
                 && time_ns < wakes_ns.max(now_ns) + WAKING_NS
             {
                 next_tick += 1;
                 let methods = vec![leaf, HANDLE, RUN];
                 let probability = self.found.get(&tid).map_or(0.0, |own| own.min(jvm_probability));
                 let is_free = self.windows.get(&tid).is_none_or(|it| it.done_ns() < time_ns);
-                self.sample(tid, &methods, time_ns);
+                self.sample(tid, &methods, Reading { time_ns, headway });
                 if is_free && self.random.f64() < probability {
                     drawn.push((tid, methods, probability));
                     wakes_ns = wakes_ns.min(time_ns);
@@ -190,11 +194,15 @@ impl<'a> Tracer<'a> {
         self.made.thread = *entry.or_insert_with(|| self.made.use_thread(&format!("worker-{tid}")));
     }
 
-    fn sample(&mut self, tid: u32, methods: &[u64], time_ns: u64) {
+    fn sample(&mut self, tid: u32, methods: &[u64], reading: Reading) {
+        let time_ns = reading.time_ns;
         self.use_thread(tid);
         let sample =
             self.made.sample(time_ns, &format!("S.run;S.handle;{}", METHODS[methods[0] as usize]));
-        self.made.push(Record::Sample(sample));
+        // The kernel reads nothing of a thread that the loader has not found.
+        let reading = if self.found.contains_key(&tid) { reading } else { Reading::default() };
+        let previous = self.sampled.insert(tid, reading).unwrap_or_default();
+        self.made.writer.push_sample(sample, reading.context(previous));
         self.spent_ns += SAMPLE_NS;
         self.scheduler.spend(&mut self.host, tid, SAMPLE_NS, time_ns);
         self.scheduler.note_sample(tid, methods, 1, time_ns);
@@ -292,7 +300,10 @@ impl<'a> Tracer<'a> {
             let wall_ns = call.end_ns.min(now_ns) - opened_ns;
             InProgress { wall_ns, cpu_ns: call.cpu_ns.min(wall_ns) }
         };
+        let read =
+            |call: &Call| (Reading { time_ns: call.start_ns, headway: call.headway }, call.cpu_ns);
         let draw = Draw {
+            span: span_of(&Vec::from_iter(open.calls.iter().map(read)), 0),
             planned_ns: if is_early { order.draw.planned_ns } else { 0 },
             in_progress: Some(open.in_progress.map(left).unwrap_or_default()),
             ..order.draw
@@ -346,12 +357,18 @@ fn ticks(server: &Server, random: &mut Rng) -> Vec<Tick> {
             if times_ns.first().is_some_and(|first_ns| *first_ns < request.end_ns) {
                 times_ns = &times_ns[times_ns.partition_point(|it| *it < request.start_ns)..];
                 let within = times_ns.iter().take_while(|it| **it < request.end_ns);
-                let tick =
-                    |it: &u64| Some((server.real_ns(*it), tid as u32, request.running_at(*it)?));
+                let tick = |it: &u64| {
+                    Some((
+                        server.real_ns(*it),
+                        tid as u32,
+                        request.running_at(*it)?,
+                        request.headway_at(*it),
+                    ))
+                };
                 ticks.extend(within.filter_map(tick));
             }
         }
     }
-    ticks.sort_unstable();
+    ticks.sort_unstable_by_key(|tick| (tick.0, tick.1));
     ticks
 }
