@@ -96,7 +96,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     let doubted = up_for_shorter(1.0 - known_share);
     let unknown = doubted.hypot(up_for_shorter(1.0 - tiers_ns / all_ns.max(1.0)));
     let (unnoticed, allowance) =
-        (up_for_shorter(long.unnoticed_share), (caches_ns / body_ns).ln_1p());
+        (up_for_shorter(long.unnoticed_share), (caches_ns / body_ns).ln_1p().hypot(long.allowance));
     let count = Count { calls, down, up: chance, unnoticed, allowance }
         .widened(error, error)
         .widened(long.down, long.up)

@@ -146,7 +146,10 @@ fn sampling_error(slices: &[&Slice]) -> f64 {
         by_chance += slice.unseen * (1.0 + slice.unseen / slice.seen.max(1.0));
     }
     // A few slices may agree by luck, so they are not trusted to be steadier than random calls.
-    let count = drawn.len().max(1) as f64;
+    // A few with most of the time count as few.
+    let [time_ns, time_squares] = [1, 2]
+        .map(|power| drawn.iter().map(|it| it.unwatched_ns.max(1.0).powi(power)).sum::<f64>());
+    let count = (time_ns.powi(2) / time_squares.max(1.0)).max(1.0);
     let variance =
         (squares * count / (count - 1.0).max(1.0)).max(by_chance * (8.0 / count).min(1.0));
     // The last cycle reaches past the end, and has had its slice or has not.

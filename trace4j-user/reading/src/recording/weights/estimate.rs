@@ -71,7 +71,7 @@ pub(super) fn join(a: Count, b: Count) -> Count {
         down: width(lower.down, upper.down).min(apart * upper_share + lower.down),
         up: width(lower.up, upper.up).min(apart * (1.0 - upper_share) + upper.up),
         unnoticed: lower.unnoticed * (1.0 - upper_share) + upper.unnoticed * upper_share,
-        allowance: 0.0,
+        allowance: (lower.allowance * (1.0 - upper_share)).hypot(upper.allowance * upper_share),
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct LongShare {
     /// How far that may take a count down and up, as logarithms at 95%.
     pub down: f64,
     pub up: f64,
+    /// As in [`Count`].
+    pub allowance: f64,
     /// The share of the time that calls too rare to have shown may have.
     pub unnoticed_share: f64,
 }
@@ -46,6 +48,7 @@ impl LongShare {
             odds,
             down: error,
             up: error,
+            allowance: 0.0,
             unnoticed_share: 3.0 / (starts + timed / CALLS_PER_START + 4.0),
         }
     }
@@ -65,7 +68,13 @@ impl LongShare {
         }
         let share = join(Count::within(1.0 / (1.0 + self.odds), down, self.up), by_samples);
         let up = share.up.min(-share.calls.ln());
-        Self { odds: 1.0 / share.calls - 1.0, down: share.down, up, unnoticed_share: 0.0 }
+        Self {
+            odds: 1.0 / share.calls - 1.0,
+            down: share.down,
+            up,
+            allowance: share.allowance,
+            unnoticed_share: 0.0,
+        }
     }
 }
 
@@ -91,5 +100,6 @@ fn other_share(sampled: &Sampled, frames: f64, shares: &[Load]) -> Option<Count>
     let probes = 2.0 * call.trap_ns / call.spanned_cpu_ns;
     let unmet = -of_samples.ln() * (3.0 / windows).hypot(probes).min(1.0);
     let error = between.hypot(by_chance);
-    Some(Count::within((of_samples / of_calls).min(1.0), error, error).widened(unmet, unmet))
+    let share = Count::within((of_samples / of_calls).min(1.0), error, error);
+    Some(Count { allowance: unmet, ..share.widened(unmet, unmet) })
 }
