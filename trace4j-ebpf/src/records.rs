@@ -101,8 +101,9 @@ pub struct StackHead {
     pub window_probability: u16,
     /// How many periods a sample stands for.
     pub periods: u64,
-    /// Only for a sample.
+    /// Only for a sample. So is the kernel's name for the thread, which ends with a zero.
     pub headway: Headway,
+    pub task_name: [u8; 16],
 }
 
 impl StackHead {

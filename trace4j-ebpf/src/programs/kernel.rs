@@ -62,6 +62,13 @@ pub fn cpu() -> u32 {
     unsafe { helpers::bpf_get_smp_processor_id() }
 }
 
+/// The running thread's.
+#[inline(always)]
+pub fn load_task_name(into: &mut [u8; 16]) {
+    // SAFETY: the helper writes so many bytes at the pointer.
+    unsafe { helpers::bpf_get_current_comm(into.as_mut_ptr().cast(), into.len() as u32) };
+}
+
 #[inline(always)]
 pub fn head(kind: RecordKind, jvm: &JvmEntry, tid: u32, time_ns: u64) -> Head {
     Head { kind, jvm_serial: jvm.serial, tid, cpu: cpu(), time_ns }

@@ -87,6 +87,7 @@ fn report(jvm: &JvmEntry, scratch: &mut Scratch) {
     let thread = maps::thread(scratch.head.tid);
     let head = &mut scratch.walker.stack.head;
     (head.window_probability, head.headway) = (0, Headway::default());
+    kernel::load_task_name(&mut head.task_name);
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         draw(jvm, thread, scratch);
         add_headway(&jvm.layout, thread, scratch);

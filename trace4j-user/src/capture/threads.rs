@@ -1,6 +1,7 @@
 //! The threads of one JVM: their ids, their names, and their entries in the kernel's table.
 
 use std::collections::VecDeque;
+use std::ffi::CStr;
 use std::rc::Rc;
 
 use procfs::process::Process;
@@ -286,7 +287,7 @@ impl Threads {
 
     fn task_name(&self, tid: u32) -> Option<String> {
         let name = std::fs::read(format!("/proc/{}/task/{tid}/comm", self.label.jvm.pid)).ok()?;
-        Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+        Some(text_of_name(&name))
     }
 
     pub fn remove_all(&mut self, tables: &mut Tables) {
@@ -362,24 +363,37 @@ impl Threads {
         self.names.get(&tid).is_some_and(|names| names.source == NameSource::Heap)
     }
 
+    fn needs_task_name(&self, tid: u32, time_ns: u64) -> bool {
+        self.names.get(&tid).is_none_or(|names| {
+            names.source == NameSource::Task && names.updated_ns + TASK_NAME_NS < time_ns
+        })
+    }
+
+    /// Takes the name that came with a sample. Reading it later is dear, and may be too late.
+    pub fn note_task_name(&mut self, tid: u32, name: &[u8], time_ns: u64) {
+        if self.needs_task_name(tid, time_ns)
+            && let Ok(name) = CStr::from_bytes_until_nul(name)
+        {
+            self.rename(tid, text_of_name(name.to_bytes()), NameSource::Task, time_ns);
+        }
+    }
+
     /// The thread under the name that it had at a time.
     pub fn label(&mut self, tid: u32, time_ns: u64) -> Rc<ThreadLabel> {
-        let names = self.names.get(&tid);
-        if names.is_none_or(|names| {
-            names.source == NameSource::Task && names.updated_ns + TASK_NAME_NS < time_ns
-        }) {
-            let name = self.task_name(tid).or(names.map(|names| names.history[0].1.name.clone()));
-            self.rename(
-                tid,
-                name.unwrap_or_else(|| format!("[thread {tid}]")),
-                NameSource::Task,
-                time_ns,
-            );
+        if self.needs_task_name(tid, time_ns) {
+            let earlier = || Some(self.names.get(&tid)?.history[0].1.name.clone());
+            let name = self.task_name(tid).or_else(earlier);
+            let name = name.unwrap_or_else(|| format!("[thread {tid}]"));
+            self.rename(tid, name, NameSource::Task, time_ns);
         }
         let history = &self.names[&tid].history;
         let held = history.iter().find(|(from_ns, _)| *from_ns <= time_ns);
         held.unwrap_or(&history[history.len() - 1]).1.clone()
     }
+}
+
+fn text_of_name(task_name: &[u8]) -> String {
+    String::from_utf8_lossy(task_name.trim_ascii_end()).into_owned()
 }
 
 fn role_by_name(name: &str, is_java_thread: bool) -> ThreadRole {

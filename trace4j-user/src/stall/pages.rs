@@ -25,7 +25,9 @@ pub struct Pages {
     pid: Pid,
     pagemap: File,
     present: FxHashSet<u64>,
-    present_since: Instant,
+    /// Pages that a helper found not to be mapped, as where classes were unloaded.
+    unmapped: FxHashSet<u64>,
+    remembered_since: Instant,
     wait_budget: WaitBudget,
     /// How many reads have been given up.
     pub stalls: u64,
@@ -38,7 +40,8 @@ impl Pages {
             pid: Pid::from_raw(pid as i32),
             pagemap: File::open(format!("/proc/{pid}/pagemap")).ok()?,
             present: FxHashSet::default(),
-            present_since: Instant::now(),
+            unmapped: FxHashSet::default(),
+            remembered_since: Instant::now(),
             wait_budget: WaitBudget::default(),
             stalls: 0,
         })
@@ -46,9 +49,11 @@ impl Pages {
 
     /// How many bytes of the range are safe to read, once a helper has brought in what it can.
     pub fn ready_bytes(&mut self, address: u64, length_bytes: usize) -> usize {
-        if self.present.len() > MAX_REMEMBERED || self.present_since.elapsed() > MEMORY {
+        let remembered = self.present.len() + self.unmapped.len();
+        if remembered > MAX_REMEMBERED || self.remembered_since.elapsed() > MEMORY {
             self.present.clear();
-            self.present_since = Instant::now();
+            self.unmapped.clear();
+            self.remembered_since = Instant::now();
         }
         let end = address.saturating_add(length_bytes as u64);
         let pages = address / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
@@ -65,9 +70,13 @@ impl Pages {
             self.present.extend(pages);
             return length_bytes;
         }
+        if entries[0] & IS_PRESENT == 0 && self.unmapped.contains(&pages.start) {
+            return 0;
+        }
         let pid = self.pid;
         let ready_bytes = self.wait_budget.wait_for(move || bring_in(pid, address, length_bytes));
         self.stalls += u64::from(ready_bytes.is_none());
+        self.unmapped.extend((ready_bytes == Some(0)).then_some(pages.start));
         ready_bytes.unwrap_or(0)
     }
 }

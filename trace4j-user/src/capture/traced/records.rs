@@ -72,6 +72,7 @@ impl Traced {
         stack: NamedStack,
     ) {
         let Head { kind, tid, time_ns, .. } = head.head;
+        self.threads.note_task_name(tid, &head.task_name, time_ns);
         let on_event = kind == RecordKind::EVENT_SAMPLE;
         let tick_ns = shared.costs.typical.tick_ns;
         let sample_ns = if on_event { shared.kernel_costs.sample_ns } else { tick_ns };
