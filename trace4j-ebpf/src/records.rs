@@ -79,7 +79,7 @@ shared_enum!(WalkEnd {
 #[repr(C)]
 pub struct Headway {
     pub allocated_bytes: u64,
-    /// When it last left an idle place, and its CPU time since.
+    /// When it last left an idle place or began, and its CPU time since.
     pub woke_ns: u64,
     pub busy_cpu_ns: u64,
 }
@@ -101,8 +101,9 @@ pub struct StackHead {
     pub window_probability: u16,
     /// How many periods a sample stands for.
     pub periods: u64,
-    /// Only for a sample. So is the kernel's name for the thread, which ends with a zero.
+    /// Only for a clock sample.
     pub headway: Headway,
+    /// For a sample: the kernel's name for the thread, which ends with a zero.
     pub task_name: [u8; 16],
 }
 

@@ -90,7 +90,9 @@ fn report(jvm: &JvmEntry, scratch: &mut Scratch) {
     kernel::load_task_name(&mut head.task_name);
     if let Some(thread) = thread.filter(|_| scratch.walker.has_java_frames()) {
         draw(jvm, thread, scratch);
-        add_headway(&jvm.layout, thread, scratch);
+        if scratch.head.kind == RecordKind::CLOCK_SAMPLE {
+            add_headway(&jvm.layout, thread, scratch);
+        }
         // Outside Java code the collector may be moving the name.
         if Current.value::<u64>(at(thread.java_thread, jvm.layout.thread.anchor)) == 0 {
             (scratch.thread_object, _) = scratch.walker.thread.object(Current, &jvm.layout);

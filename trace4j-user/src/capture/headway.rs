@@ -32,7 +32,7 @@ impl Reading {
         let carried_bytes = previous.headway.allocated_bytes % 1024;
         let kib = self.bytes_since(previous).map(|bytes| (bytes + carried_bytes) / 1024);
         SampleContext {
-            is_early: self.early_left_ns(0) != 0,
+            is_early: (self.headway.woke_ns != 0).then(|| self.early_left_ns(0) != 0),
             allocated_kib: kib.and_then(|kib| kib.try_into().ok()),
         }
     }

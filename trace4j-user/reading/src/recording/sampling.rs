@@ -85,7 +85,7 @@ pub struct CallSpan {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SampleContext {
     /// Within [`EARLY_NS`] of an idle sleep.
-    pub is_early: bool,
+    pub is_early: Option<bool>,
     /// Since the thread's previous sample.
     pub allocated_kib: Option<u32>,
 }

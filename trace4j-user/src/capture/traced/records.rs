@@ -118,9 +118,10 @@ impl Traced {
             on_event,
             code: code.as_ref().map(|(_, position)| *position),
         };
-        let context = if on_event { SampleContext::default() } else { self.context_of(head) };
+        let context = self.context_of(head);
         shared.sink.sample(sample, context);
-        let of_copy = SampleContext { allocated_kib: Some(0), ..context };
+        let of_copy =
+            SampleContext { allocated_kib: context.allocated_kib.and(Some(0)), ..context };
         (1..head.periods).for_each(|_| shared.sink.sample(sample, of_copy));
         let is_thinned = head.periods <= shared.thinning.least_periods().into();
         let reason = if is_thinned { losses::SAMPLES_THINNED } else { losses::SAMPLES_REPEATED };

@@ -110,7 +110,7 @@ impl OpenWindow {
                 (Reading { time_ns: timed.start_ns, headway: call.raw.entry.headway }, timed.cpu_ns)
             };
             let readings = Vec::from_iter(calls.iter().zip(&window.invocations).map(read));
-            draw.span = span_of(&readings, 2 * trap_ns);
+            draw.span = span_of(&readings, window.probe_ns / u64::from(timed.max(1)));
         }
         // Nothing is known of the calls in that time, so it does not count as watched.
         if self.missed_traps {

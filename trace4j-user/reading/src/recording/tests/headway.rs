@@ -43,7 +43,7 @@ impl Pool {
             let serves = index < used_samples && random.bool();
             let sample = made.sample(time_ns, if serves { "S.serve;[kernel]" } else { "S.other" });
             let context = SampleContext {
-                is_early: !serves || random.f64() >= self.long_share,
+                is_early: Some(!serves || random.f64() >= self.long_share),
                 allocated_kib: (index >= 4).then_some(kib as u32),
             };
             made.writer.push_sample(sample, context);

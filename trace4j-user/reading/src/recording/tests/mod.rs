@@ -35,7 +35,8 @@ fn everything() -> Vec<u8> {
         let start_ns = START_NS + round * SECOND;
         let code = Some(CodePosition { compile_id: 3, offset_bytes: 2 });
         let sample = Sample { code, ..made.sample(start_ns + US, "A.main:1;A.get:2;+A.hash:7") };
-        made.push(Record::Sample(sample));
+        let allocated_kib = (round != 0).then_some(3);
+        made.writer.push_sample(sample, SampleContext { is_early: Some(true), allocated_kib });
         made.push(Record::Sample(Sample { on_event: true, ..sample }));
         made.samples(start_ns + 10 * MS, 3, "[truncated];~A.main:1;A.get:3;A.load:5;%read");
         made.wait(start_ns + 40 * MS, 5 * MS, "A.main:1;A.get:4");
@@ -56,7 +57,8 @@ fn everything() -> Vec<u8> {
             let in_progress = Some(InProgress { wall_ns: 20 * MS, cpu_ns: MS });
             let draw =
                 Draw { planned_ns: 9 * MS, in_progress, ..Draw::new(Trigger::Timer, 0.5, 0.5) };
-            made.writer.push_drawn(window, draw);
+            let span = CallSpan { allocated_bytes: Some(256), idle_sleeps: 4, early_cpu_ns: MS };
+            made.writer.push_drawn(window, Draw { span: Some(span), ..draw });
             let samples = vec![(method, 4)];
             made.writer.push_reach(Reach {
                 jvm,

@@ -26,13 +26,13 @@ pub(super) fn weigh(
     let by_time = by_time::count(evidence, jvm);
     let by_samples = by_samples::count(evidence, jvm);
     let timed_count = by_time.as_ref().and_then(|it| it.count);
-    let count = match (timed_count, by_samples.count) {
+    let joined = match (timed_count, by_samples.count) {
         (Some(a), Some(b)) => Some(join(a, b)),
         (a, b) => a.or(b),
     };
-    let count = count.map(|count| {
-        by_allocation.map_or(count, |it| it.widened(by_samples.long_odds.ln_1p(), 0.0).draws(count))
-    });
+    // Long calls may allocate much, and few are in a window.
+    let by_allocation = by_allocation.map(|it| it.widened(by_samples.long_odds.ln_1p(), 0.0));
+    let count = joined.map(|joined| by_allocation.map_or(joined, |it| it.pulls(joined)));
     let seen = total(&evidence.parts, |part| part.seen);
     let most_wall_ns = match evidence.sampled.is_recursive {
         true => jvm.thread_ns * MAX_WALKED_FRAMES as f64,
@@ -75,8 +75,10 @@ pub(super) fn weigh(
         most_cpu_ns: by_samples.most_cpu_ns,
         most_wall_ns,
     };
+    // The check is of what the samples did, and not of what allocation did.
+    let pulled_down = joined.zip(count).map_or(1.0, |(was, is)| (is.calls / was.calls).min(1.0));
     let check = |timed: Count| match by_samples.count {
-        _ if all.calls < timed.calls * (1.0 - LOWERED_BY) && unseen > 0.0 => {
+        _ if all.calls / pulled_down < timed.calls * (1.0 - LOWERED_BY) && unseen > 0.0 => {
             CountCheck::Lowered(((all.calls - seen.calls) / (timed.calls - seen.calls)) as f32)
         }
         Some(sampled) if sampled.up < CHECKED_WITHIN.ln_1p() => CountCheck::Passed,

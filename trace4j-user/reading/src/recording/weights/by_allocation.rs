@@ -23,22 +23,30 @@ const UNSEEN_ERROR: f64 = 0.15;
 /// Threads with under seven samples each leave too much of their allocation outside those.
 const LEAST_STEPPED_SHARE: f64 = 0.75;
 
-/// A sample is compared with so many earlier ones of its thread.
+/// A sample is compared with so many before it, in a row of all the pool's threads.
 const NEIGHBOURS: u32 = 4;
 
 /// What one window's thread allocated between its calls.
-pub(super) struct Pace {
+#[derive(Default)]
+struct Pace {
     pool: u64,
     gaps: f64,
     bytes: f64,
-    spans_tasks: bool,
+    idle_sleeps: u32,
 }
 
-impl Pace {
-    pub fn new(pool: u64, calls: usize, span: CallSpan) -> Option<Self> {
-        let (gaps, bytes) = (calls as f64 - 1.0, span.allocated_bytes? as f64);
-        let spans_tasks = span.idle_sleeps >= LEAST_IDLE_SLEEPS;
-        (calls > 1).then_some(Self { pool, gaps, bytes, spans_tasks })
+/// By the id of the window, whose parts are added up.
+#[derive(Default)]
+pub(super) struct Paces(FxHashMap<u64, Pace>);
+
+impl Paces {
+    pub fn add(&mut self, window_id: u64, pool: u64, calls: usize, span: CallSpan) {
+        if let Some(bytes) = span.allocated_bytes.filter(|_| calls > 1) {
+            let pace = self.0.entry(window_id).or_insert(Pace { pool, ..Pace::default() });
+            pace.gaps += calls as f64 - 1.0;
+            pace.bytes += bytes as f64;
+            pace.idle_sleeps = pace.idle_sleeps.saturating_add(span.idle_sleeps);
+        }
     }
 }
 
@@ -46,7 +54,7 @@ impl Pace {
 #[derive(Default)]
 struct Pool {
     samples: u64,
-    /// Those that tell what was allocated since the one before.
+    /// The steps from one to the next, on threads whose allocation is known.
     steps: u64,
     bytes: f64,
 }
@@ -75,8 +83,9 @@ impl Presence {
     }
 }
 
-fn home_of(paces: &[Pace]) -> Option<u64> {
-    let mut pools = Vec::from_iter(paces.iter().filter(|it| it.spans_tasks).map(|it| it.pool));
+fn home_of(paces: &Paces) -> Option<u64> {
+    let spanning = paces.0.values().filter(|it| it.idle_sleeps >= LEAST_IDLE_SLEEPS);
+    let mut pools = Vec::from_iter(spanning.map(|it| it.pool));
     pools.sort_unstable();
     let most = pools.chunk_by(|a, b| a == b).max_by_key(|same| same.len())?;
     (most.len() >= LEAST_SPANNING).then_some(most[0])
@@ -91,15 +100,18 @@ pub(super) fn counts(
         Some((*key, Presence { pool: home_of(&evidence.paces)?, ..Presence::default() }))
     };
     let mut presences = FxHashMap::from_iter(methods.iter().filter_map(at_home));
+    if presences.is_empty() {
+        return FxHashMap::default();
+    }
     let mut pools: FxHashMap<(JvmId, u64), Pool> = FxHashMap::default();
     for (&(jvm, _), samples) in by_thread {
         let pool_key = pool_of(&recorded.threads[samples[0].0.thread.index()].name);
         let pool = pools.entry((jvm, pool_key)).or_default();
+        let samples_before = pool.samples;
         // Copies of a sample have its time.
         for copies in samples.chunk_by(|a, b| a.0.time_ns == b.0.time_ns) {
             let (sample, context) = copies[0];
             pool.samples += 1;
-            pool.steps += u64::from(context.allocated_kib.is_some());
             pool.bytes += 1024.0 * f64::from(context.allocated_kib.unwrap_or(0));
             let frames = recorded.stacks.leaf_first(sample.stack);
             for frame in frames.filter(|frame| matches!(frame.kind, FrameKind::Java(_))) {
@@ -108,6 +120,8 @@ pub(super) fn counts(
                 }
             }
         }
+        let is_known = samples.iter().any(|(_, context)| context.allocated_kib.is_some());
+        pool.steps += u64::from(is_known) * (pool.samples - samples_before - 1);
     }
     let count_of = |(key, presence): (&MethodKey, &Presence)| {
         Some((*key, count(&methods[key].paces, presence, pools.get(&(key.0, presence.pool))?)?))
@@ -115,8 +129,8 @@ pub(super) fn counts(
     presences.iter().filter_map(count_of).collect()
 }
 
-fn count(paces: &[Pace], presence: &Presence, pool: &Pool) -> Option<Count> {
-    let paces = Vec::from_iter(paces.iter().filter(|pace| pace.pool == presence.pool));
+fn count(paces: &Paces, presence: &Presence, pool: &Pool) -> Option<Count> {
+    let paces = Vec::from_iter(paces.0.values().filter(|pace| pace.pool == presence.pool));
     let (gaps, bytes) =
         paces.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.gaps, sum.1 + it.bytes));
     // A thread's first sample has no step, and there is one more after its last.

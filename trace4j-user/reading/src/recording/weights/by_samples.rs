@@ -78,11 +78,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
         + SWITCH_ERROR * call.switched * call.trap_ns;
     let (timing, slowed) = (timing_ns / body_ns, call.slowed_ns / call.cpu_ns.max(1.0));
     let too_long = up_for_shorter(timing + slowed).hypot(CLOCK_ERROR);
-    let long = LongShare::by_calls(evidence, &parts, &call).with_early_time(
-        sampled,
-        sampled.frames - sampled.slow_cpu_ns / jvm.period_ns,
-        &shares,
-    );
+    let long = LongShare::by_calls(evidence, &parts, &call).with_early_time(evidence, &shares);
     // Samples that fall due during a call's two traps are taken inside the call.
     let tiers_ns: f64 = sampled.strata.iter().map(|stratum| stratum.cpu_ns).sum();
     let cpu_ns = (tiers_ns - 2.0 * seen.trap_ns).max(seen.cpu_ns);

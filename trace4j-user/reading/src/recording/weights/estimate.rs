@@ -35,12 +35,12 @@ impl Count {
     }
 
     /// Moves another count towards this one, and leaves the ends of its interval where they are.
-    pub fn draws(self, other: Self) -> Self {
+    pub fn pulls(self, other: Self) -> Self {
         let apart = (self.calls / other.calls).ln();
         let (own, others) = if apart > 0.0 { (self.down, other.up) } else { (self.up, other.down) };
         let is_ruled_out = apart.abs() > own.hypot(others);
         let share = if is_ruled_out { 0.0 } else { (others / own.hypot(others)).powi(2) };
-        let shift = (apart * share).clamp(-other.down, other.up);
+        let shift = apart * share;
         let (down, up) = (other.down + shift, other.up - shift);
         let unnoticed =
             ((other.down.hypot(other.unnoticed) + shift).powi(2) - down.powi(2)).max(0.0).sqrt();

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul};
 
 use rustc_hash::FxHashSet;
 
-use super::by_allocation::Pace;
+use super::by_allocation::Paces;
 use super::lasting::{LastingFrame, Seen};
 use super::samples::Sampled;
 use super::shares::{self, Share};
@@ -138,7 +138,7 @@ pub(super) struct Evidence {
     pub parts: Vec<Part>,
     pub slices: Vec<Slice>,
     pub starts: Vec<Start>,
-    pub paces: Vec<Pace>,
+    pub paces: Paces,
     pub is_named: bool,
     /// The threads on which a named window watched it.
     pub watched_tids: FxHashSet<u32>,
@@ -166,7 +166,9 @@ impl Evidence {
     ) {
         let timed = shares::targets(window).count();
         self.longest_ns = self.longest_ns.max(draw.in_progress.map_or(0, |call| call.wall_ns));
-        self.paces.extend(draw.span.and_then(|span| Pace::new(pool, timed, span)));
+        if let Some(span) = draw.span {
+            self.paces.add(window.id, pool, timed, span);
+        }
         if draw.trigger == Trigger::Sample {
             let times_ns = || shares::targets(window).map(|call| call.cpu_ns);
             self.starts.extend(draw.in_progress.filter(|_| follows_time).map(|in_progress| {

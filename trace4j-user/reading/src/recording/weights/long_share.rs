@@ -2,7 +2,6 @@
 
 use super::estimate::{Count, join, student_95, up_for_shorter};
 use super::evidence::{Evidence, Load, Part, total};
-use super::samples::Sampled;
 use super::shares::long_from_ns;
 use crate::recording::RESOLUTION_NS;
 
@@ -55,8 +54,8 @@ impl LongShare {
 
     /// Adds what the samples show. No call is long right after an idle sleep, so the early samples
     /// are all of the other time, and the timed calls tell what part of that they are.
-    pub fn with_early_time(self, sampled: &Sampled, frames: f64, shares: &[Load]) -> Self {
-        let Some(by_samples) = other_share(sampled, frames, shares) else { return self };
+    pub fn with_early_time(self, evidence: &Evidence, shares: &[Load]) -> Self {
+        let Some(by_samples) = other_share(evidence, shares) else { return self };
         let down = self.down.hypot(up_for_shorter(self.unnoticed_share));
         if by_samples.down >= down {
             return self;
@@ -79,14 +78,18 @@ impl LongShare {
 }
 
 /// The share of the sampled time that is not that of long calls.
-fn other_share(sampled: &Sampled, frames: f64, shares: &[Load]) -> Option<Count> {
+fn other_share(evidence: &Evidence, shares: &[Load]) -> Option<Count> {
     let spanned = || shares.iter().filter(|share| share.spanned_cpu_ns > 0.0);
     let call = spanned().copied().reduce(|a, b| a + b)?;
-    if call.early_cpu_ns == 0.0 || sampled.early_frames == 0.0 || sampled.is_recursive {
+    let sampled = &evidence.sampled;
+    // A long call on a virtual thread can go on right after its carrier's idle sleep.
+    let is_unsound =
+        sampled.is_recursive || sampled.is_on_virtual_threads || evidence.has_remounted;
+    if call.early_cpu_ns == 0.0 || sampled.early_frames == 0.0 || is_unsound {
         return None;
     }
     let (of_samples, of_calls) = (
-        (sampled.early_frames / frames.max(1.0)).min(1.0),
+        sampled.early_frames / (sampled.early_frames + sampled.late_frames),
         (call.early_cpu_ns / call.spanned_cpu_ns).min(1.0),
     );
     let windows = call.calls.powi(2) / spanned().map(|it| it.calls.powi(2)).sum::<f64>();

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::evidence::Evidence;
 use super::{MethodKey, Recorded, ThreadTime};
 use crate::recording::model::*;
-use crate::recording::sampling::SampleContext;
+use crate::recording::sampling::{SampleContext, pool_of};
 use crate::recording::slow::FIRST_VIRTUAL_TID;
 use crate::text::IN_KERNEL;
 
@@ -38,8 +38,12 @@ pub(super) struct Sampled {
     pub frames: f64,
     /// Those of them whose thread was in the kernel.
     pub kernel_frames: f64,
-    /// Those that were soon after an idle sleep.
+    /// The pools and tiers in which timed calls tell their early CPU time.
+    spanned: Vec<(u64, Tier)>,
+    /// Its frames in those, outside slow calls that are counted apart: the early ones, and the others.
     pub early_frames: f64,
+    pub late_frames: f64,
+    pub is_on_virtual_threads: bool,
     /// Without the copies that stand for skipped samples, and the further frames of a recursion.
     pub samples: f64,
     /// A sample without the method between two with it proves that another call has begun.
@@ -101,6 +105,7 @@ impl Samples {
     ) -> Vec<Self> {
         methods.values_mut().for_each(stratify);
         let mut jvms = Self::of_jvms(thread_times, recorded);
+        let pools = Vec::from_iter(recorded.threads.iter().map(|it| pool_of(&it.name)));
         let (mut index, mut whole_index) = (0, 0);
         let mount =
             recorded.methods.iter().position(|it| it.name == "jdk.internal.vm.Continuation.run");
@@ -110,6 +115,7 @@ impl Samples {
             // No call goes on from one thread to the next.
             whole_index += 2;
             for (sample, context) in samples {
+                let pool = pools[sample.thread.index()];
                 let is_known = matches!(sample.state, StackState::Whole | StackState::NotJava);
                 (all.count, all.unknown) = (all.count + 1.0, all.unknown + f64::from(!is_known));
                 (index, whole_index) =
@@ -124,15 +130,18 @@ impl Samples {
                     let FrameKind::Java(tier) = frame.kind else { continue };
                     let evidence = methods.entry((jvm, frame.method)).or_default();
                     let proven_calls = evidence.sampled.proven_calls;
-                    if evidence.is_in_rare_slow_call((sample.thread, sample.time_ns))
-                        && evidence.sampled.stratum_at(tier, sample.time_ns).is_some()
-                    {
+                    let is_slow = evidence.is_in_rare_slow_call((sample.thread, sample.time_ns));
+                    if is_slow && evidence.sampled.stratum_at(tier, sample.time_ns).is_some() {
                         evidence.sampled.slow_cpu_ns += all.period_ns;
+                    }
+                    if !is_slow && evidence.sampled.spanned.binary_search(&(pool, tier)).is_ok() {
+                        evidence.sampled.early_frames += f64::from(context.is_early == Some(true));
+                        evidence.sampled.late_frames += f64::from(context.is_early == Some(false));
                     }
                     evidence.sampled.add(tier, sample, (index, whole_index), all.period_ns);
                     evidence.sampled.kernel_frames += f64::from(is_in_kernel);
-                    evidence.sampled.early_frames += f64::from(context.is_early);
                     if is_virtual {
+                        evidence.sampled.is_on_virtual_threads = true;
                         evidence.sampled.proven_calls = proven_calls.max(1.0);
                     }
                     if all.unarmed_share.is_none() && evidence.watched_tids.contains(&tid) {
@@ -173,6 +182,10 @@ impl Samples {
 
 fn stratify(evidence: &mut Evidence) {
     evidence.parts.sort_by_key(|part| (part.tier, part.open_ns));
+    let spanned = evidence.parts.iter().filter(|part| part.seen.spanned_cpu_ns > 0.0);
+    evidence.sampled.spanned = spanned.map(|part| (part.pool, part.tier)).collect();
+    evidence.sampled.spanned.sort_unstable();
+    evidence.sampled.spanned.dedup();
     let source = evidence.sampled_source();
     for parts in evidence.parts.chunk_by(|a, b| a.tier == b.tier) {
         let opened =
