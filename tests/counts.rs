@@ -27,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Newest, "a_pool_with_a_rare_long_request", |jdk| {
         counted(jdk, "tail", &[NAMED[0], HANDLE, "--budget", "3%"], 0.15)
     });
+    suite.per_jdk(Jdks::Newest, "a_request_that_timing_slows", slowed_request);
     suite.per_jdk(Jdks::Newest, "a_thousand_idle_threads", idle_threads);
     suite.per_jdk(Jdks::Newest, "a_thread_for_each_request", fresh_threads);
     suite.per_jdk(Jdks::Newest, "an_incident", incident);
@@ -88,6 +89,20 @@ fn counted(jdk: &Jdk, kind: &str, options: &[&str], tolerance: f64) -> Result<()
     let [count, low, high] = median_of_runs(POOL_RUNS, || count(&recorder.record()?))?;
     ensure!(high < 2.0 * low, "the count is known only from {low:.2} to {high:.2} of the truth");
     ensure_close("count in %", 100.0 * count, 100.0, tolerance)
+}
+
+/// Only what the workers allocate can count it well.
+fn slowed_request(jdk: &Jdk) -> Result<()> {
+    const ANSWER: &str = "Echo.answer";
+    let java = jdk.program("Echo")?.out_of_line("Echo::answer");
+    let recorder = Recorder::attached(java).options(["--method", ANSWER]).seconds(5.0);
+    let figures = median_of_runs(POOL_RUNS, || {
+        let recording = recorder.record()?;
+        let (row, truth) = (row(&recording, ANSWER)?, requests(&recording)?.0);
+        over_truth(&row, "estimated_calls", "calls_interval", truth)
+    })?;
+    ensure_close("count in %", 100.0 * figures[0], 100.0, 0.15)?;
+    ensure_held(figures)
 }
 
 fn idle_threads(jdk: &Jdk) -> Result<()> {
