@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use nix::unistd::{Pid, getpgid};
 use rustc_hash::FxHashMap;
 
 use super::follow::Context;
@@ -62,6 +64,11 @@ fn last_id(loadavg: &File) -> Option<u32> {
     str::from_utf8(&line[..length]).ok()?.split_whitespace().last()?.parse().ok()
 }
 
+/// Most new threads have ended by the next scan, which this learns far sooner than `/proc` tells it.
+fn is_alive(id: &u32) -> bool {
+    getpgid(Some(Pid::from_raw(*id as i32))) != Err(Errno::ESRCH)
+}
+
 /// The process of a thread, if it has several. A JVM's child has one until it runs its program.
 pub fn threaded_process(id: u32) -> Option<u32> {
     let status = Status::of(id).ok().filter(|status| status.number("Threads") > Some(1))?;
@@ -102,7 +109,7 @@ pub fn run(context: &Arc<Context>, family: Option<Family>) {
             (seen_id + 1..=newest_id).collect()
         };
         seen_id = newest_id;
-        for pid in ids.into_iter().filter_map(threaded_process) {
+        for pid in ids.into_iter().filter(is_alive).filter_map(threaded_process) {
             let new = Candidate {
                 follower: None,
                 has_new_threads: true,

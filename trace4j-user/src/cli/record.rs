@@ -110,7 +110,7 @@ fn progress(shares_terminal: bool) -> ProgressBar {
 fn summary(status: &Status, overhead: Option<f64>) -> String {
     let count = |count: u64| text::count(count as f64);
     let lost =
-        if status.lost == 0 { String::new() } else { format!(", {} dropped", count(status.lost)) };
+        if status.lost == 0 { String::new() } else { format!(", {} losses", count(status.lost)) };
     let overhead = match overhead {
         Some(share) => format!("{} overhead after start-up", text::percent(share)),
         None => format!("{} overhead in probes", text::percent(status.overhead)),
