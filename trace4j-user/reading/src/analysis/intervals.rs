@@ -273,7 +273,11 @@ impl Evidence {
             Metric::Wall => all.hidden_cpu_ns + all.hidden_off_cpu_ns,
             Metric::Cpu => all.hidden_cpu_ns,
             Metric::OffCpu => all.hidden_off_cpu_ns,
-            _ => 0.0,
+            // Where calls differ in it, unseen long ones may have as much of it for their time.
+            _ => {
+                let by_time = summary.mean * all.calls * ratio(all.hidden_cpu_ns, all.cpu_ns);
+                by_time * summary.cov.min(1.0)
+            }
         };
         let hidden_in_each = ratio(hidden, all.calls);
         let mean =

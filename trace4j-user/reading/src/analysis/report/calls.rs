@@ -9,7 +9,7 @@ use crate::analysis::profile::ratio;
 use crate::analysis::ranges::Count;
 use crate::analysis::shape::{Reach, Trend};
 use crate::analysis::timeline::Timeline;
-use crate::analysis::{Bounds, Metric, Moments, Summary, View};
+use crate::analysis::{Bounds, Interval, Metric, Summary, View};
 use crate::recording::*;
 
 /// The finished calls of a method, or of a method on one call path.
@@ -21,7 +21,7 @@ pub(super) struct Calls {
     /// Of the timed calls alone: what was really seen.
     pub unweighted_wall_ns: f64,
     pub unweighted_off_cpu_ns: f64,
-    alloc_bytes: Moments,
+    alloc: Timed,
     unresolved_weight: f64,
 }
 
@@ -43,6 +43,7 @@ pub struct CallFigures {
     pub mean_wall_ns: Option<f64>,
     pub mean_cpu_ns: Option<f64>,
     pub mean_alloc_bytes: Option<f64>,
+    pub mean_alloc_interval: Option<Interval>,
 }
 
 impl CallFigures {
@@ -63,9 +64,7 @@ impl Calls {
         self.wall_ns += weight * invocation.wall_ns as f64;
         self.cpu_ns += weight * invocation.cpu_ns as f64;
         self.unweighted_off_cpu_ns += invocation.wall_ns.saturating_sub(invocation.cpu_ns) as f64;
-        if let Some(bytes) = invocation.alloc_bytes {
-            self.alloc_bytes.add(bytes as f64, weight);
-        }
+        self.alloc.add(call, invocation.alloc_bytes);
         if invocation.wall_ns < RESOLUTION_NS {
             self.unresolved_weight += weight;
         }
@@ -75,12 +74,13 @@ impl Calls {
         (self.wall_ns - self.cpu_ns).max(0.0)
     }
 
-    pub(super) fn figures(&self, estimate: AllCalls) -> CallFigures {
+    pub(super) fn figures(&self, view: &View, method: MethodId, estimate: AllCalls) -> CallFigures {
         let Timed { count, weight, .. } = self.timed;
         let added = estimate.added_by_slow_calls;
         let mean = |sum: f64| {
             (count > 0 && !estimate.is_withheld).then(|| ratio(sum, weight + added.calls))
         };
+        let alloc = self.alloc.estimate_part(view, method, Metric::Alloc);
         CallFigures {
             invocations: count,
             estimated_calls: estimate.calls,
@@ -91,8 +91,8 @@ impl Calls {
             bounds: estimate.bounds,
             mean_wall_ns: mean(self.wall_ns + added.wall_ns),
             mean_cpu_ns: mean(self.cpu_ns + added.cpu_ns),
-            mean_alloc_bytes: (self.alloc_bytes.count() > 0 && !estimate.is_withheld)
-                .then(|| self.alloc_bytes.mean()),
+            mean_alloc_bytes: alloc.summary.map(|summary| summary.mean),
+            mean_alloc_interval: alloc.bounds.mean,
         }
     }
 }

@@ -102,3 +102,26 @@ fn the_implementations_of_a_named_method_are_named() {
     };
     assert_eq!([watched("Shape::area"), watched("Shape.side")], [(Some(1.0), 0), (Some(1.0), 1)]);
 }
+
+#[test]
+fn a_mean_allocation_that_rests_on_one_call_is_a_range() {
+    let shown = |rare_bytes| {
+        let mut made = Synthetic::new();
+        for second in 0..20 {
+            let start_ns = START_NS + second * SECOND;
+            made.samples(start_ns, 20, "A.work");
+            let call = |at| Invocation {
+                alloc_bytes: Some(if (second, at) == (7, 3) { rare_bytes } else { 300 }),
+                ..made.call("A.work", start_ns + at * MS, 50 * US)
+            };
+            let calls = (0..16).map(call).collect();
+            let window = Window { selection: Selection::Sampled, ..made.window_of(calls) };
+            made.writer.push_drawn(window, Draw::new(Trigger::Sample, 0.05, 1.0));
+        }
+        let report = report(made, Metric::Wall);
+        let calls = &row(&report, "A.work").figures.calls;
+        Metric::Alloc.show_within(calls.mean_alloc_bytes.unwrap(), calls.mean_alloc_interval)
+    };
+    assert_eq!(shown(300).unwrap(), "300 B");
+    assert!(shown(8_000_000).unwrap().contains('–'));
+}

@@ -291,7 +291,8 @@ impl Facts<'_> {
             share: self.profile.share(time_ns),
         };
         let estimate = calls.all.timed.estimate(self.view, id, self.metric);
-        let (figures, added) = (calls.all.figures(estimate), estimate.added_by_slow_calls);
+        let (figures, added) =
+            (calls.all.figures(self.view, id, estimate), estimate.added_by_slow_calls);
         let off_cpu_interval = (calls.off_cpu.count > 0)
             .then(|| calls.off_cpu.estimate(self.view, id, Metric::OffCpu).bounds.total)
             .flatten();

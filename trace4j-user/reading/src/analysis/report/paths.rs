@@ -94,7 +94,7 @@ impl Report {
                 let sampled = sampled.remove(&Some((id, stack))).unwrap_or_default();
                 PathRow {
                     callers: sites(&view.trace, stack, choice.callers.unwrap_or(usize::MAX)),
-                    figures: Figures::new(&profile, sampled, calls.figures(estimate)),
+                    figures: Figures::new(&profile, sampled, calls.figures(view, id, estimate)),
                 }
             };
             row.paths = stacks.into_iter().map(path).collect();

@@ -5,7 +5,7 @@ use crate::analysis::report::{Figures, FindingKind, MethodRow, Report};
 use crate::analysis::{Interval, Metric, TimeSplit, View, parameters, ratio};
 use crate::commands::page::{Page, Row, Table, Tone, counted, quoted};
 
-use crate::text::{bytes, duration, percent, short_class};
+use crate::text::{duration, percent, short_class};
 
 const HEADINGS: [&str; 13] = [
     "gain", "self", "total", "timed", "calls", "mean", "p50", "p99", "max", "CoV", "on CPU",
@@ -141,9 +141,9 @@ impl Sheet<'_> {
             on_cpu(cpu_ns, wall_ns, calls.bounds.mean.filter(|_| self.metric == Metric::Wall))
         });
         let alloc = calls.mean_alloc_bytes.filter(|_| self.metric != Metric::Alloc);
-        cells.push(
-            alloc.map(|mean| if has_mean { bytes(mean) } else { "-".into() }).unwrap_or_default(),
-        );
+        let shown = |mean| Metric::Alloc.show_within(mean, calls.mean_alloc_interval);
+        let cell = |mean| shown(mean).filter(|_| has_mean).unwrap_or("-".into());
+        cells.push(alloc.map(cell).unwrap_or_default());
         cells
     }
 

@@ -17,6 +17,8 @@ struct Pool {
     used_share: f64,
     /// Of its samples, those in long calls that no window meets.
     long_share: f64,
+    /// What each window finds when it opens.
+    in_progress: Option<InProgress>,
 }
 
 /// Its requests work in the kernel, and take longer when they are timed.
@@ -27,6 +29,7 @@ const SLOWED: Pool = Pool {
     idle_sleeps_per_window: 8,
     used_share: 1.0,
     long_share: 0.0,
+    in_progress: None,
 };
 
 impl Pool {
@@ -67,7 +70,10 @@ impl Pool {
             idle_sleeps: self.idle_sleeps_per_window,
             early_cpu_ns: 16 * self.timed_call_ns,
         });
-        made.writer.push_drawn(window, Draw { span, ..Draw::new(Trigger::Sample, 0.05, 1.0) });
+        made.writer.push_drawn(
+            window,
+            Draw { span, in_progress: self.in_progress, ..Draw::new(Trigger::Sample, 0.05, 1.0) },
+        );
     }
 }
 
@@ -106,4 +112,13 @@ fn late_samples_show_long_calls_that_no_window_met() {
         Pool { call_ns, timed_call_ns: call_ns, long_share, idle_sleeps_per_window: 0, ..SLOWED };
     let [count, low, high] = pool.counted();
     assert!((0.9..1.1).contains(&count) && low < 1.0 && 1.0 < high, "{count}: {low} to {high}");
+}
+
+#[test]
+fn late_samples_widen_a_count_even_if_no_window_opened_in_a_long_call() {
+    let (call_ns, long_share) = (30 * US, 0.45);
+    let pool =
+        Pool { call_ns, timed_call_ns: call_ns, long_share, idle_sleeps_per_window: 0, ..SLOWED };
+    let [count, low, high] = Pool { in_progress: Some(InProgress::default()), ..pool }.counted();
+    assert!(low < 1.0, "{count}: {low} to {high}");
 }

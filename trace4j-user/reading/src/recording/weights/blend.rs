@@ -67,6 +67,7 @@ pub(super) fn weigh(
         }),
         high: high.max(proven).max(all.finished),
         unmounted: all.unmounted,
+        cpu_ns: all.cpu_ns,
         hidden_cpu_ns,
         hidden_off_cpu_ns,
         borrowed_cpu_ns,

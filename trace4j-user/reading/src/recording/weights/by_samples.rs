@@ -20,8 +20,8 @@ const TIMING_ERROR: (f64, f64) = (0.25, 1.2);
 /// that takes the samples cannot interrupt one.
 const SWITCH_ERROR: f64 = 1.0;
 
-/// A call that spends this share of its time in the kernel may be too long by a whole trap, as
-/// Tomcat's requests are on one virtual machine. The cause is not known.
+/// A call that spends this share of its time in the kernel may be too long by a whole trap: its
+/// peers fall asleep while it is timed, and waking their CPU is an exit to the hypervisor too.
 const KERNEL_SHARE_FOR_A_TRAP: f64 = 0.5;
 
 /// How far sampled CPU time and timed CPU time may disagree at best, as with a hypervisor's.

@@ -92,6 +92,8 @@ pub(crate) struct Estimate {
     pub high: f64,
     /// The weights of the calls whose virtual thread left its carrier, which `calls` leaves out.
     pub unmounted: f64,
+    /// Of the weighted calls.
+    pub cpu_ns: f64,
     /// Time that rare long calls may have taken beyond what the weighted calls add up to.
     pub hidden_cpu_ns: f64,
     pub hidden_off_cpu_ns: f64,
@@ -115,6 +117,7 @@ impl Sum for Estimate {
             low: a.low + b.low,
             high: a.high + b.high,
             unmounted: a.unmounted + b.unmounted,
+            cpu_ns: a.cpu_ns + b.cpu_ns,
             hidden_cpu_ns: a.hidden_cpu_ns + b.hidden_cpu_ns,
             hidden_off_cpu_ns: a.hidden_off_cpu_ns + b.hidden_off_cpu_ns,
             borrowed_cpu_ns: a.borrowed_cpu_ns + b.borrowed_cpu_ns,

@@ -57,15 +57,19 @@ impl LongShare {
     pub fn with_early_time(self, evidence: &Evidence, shares: &[Load]) -> Self {
         let Some(by_samples) = other_share(evidence, shares) else { return self };
         let down = self.down.hypot(up_for_shorter(self.unnoticed_share));
+        let own = 1.0 / (1.0 + self.odds);
+        let agrees = (own / by_samples.calls).ln().abs() <= by_samples.up;
+        let left_over = 1.0 - by_samples.calls / by_samples.down.exp() / own;
         if by_samples.down >= down {
-            return self;
+            // Late samples that no window explains are of long calls, or of batches of short ones.
+            let unexplained = if agrees { 0.0 } else { left_over };
+            return Self { unnoticed_share: self.unnoticed_share.max(unexplained), ..self };
         }
         // Chance alone must not make up long calls, or it would lower every count.
-        if self.odds == 0.0 && by_samples.calls * by_samples.up.exp() >= 1.0 {
-            let left_over = 1.0 - by_samples.calls / by_samples.down.exp();
+        if agrees && self.odds == 0.0 {
             return Self { unnoticed_share: self.unnoticed_share.min(left_over), ..self };
         }
-        let share = join(Count::within(1.0 / (1.0 + self.odds), down, self.up), by_samples);
+        let share = join(Count::within(own, down, self.up), by_samples);
         let up = share.up.min(-share.calls.ln());
         Self {
             odds: 1.0 / share.calls - 1.0,
