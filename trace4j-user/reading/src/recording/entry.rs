@@ -22,6 +22,7 @@ const OTHER_COSTS_KIND: u32 = 22;
 
 /// A record with what only the library itself reads.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly all entries are of the large one")]
 pub(crate) enum Entry {
     Record(Record, Extra),
     Reach(Reach),
