@@ -58,7 +58,7 @@ impl Extra {
             _ if rest.is_empty() => Self::None,
             Record::Window(_) => {
                 let draw = take(rest)?;
-                let span = if rest.is_empty() { None } else { take(rest)? };
+                let span = take_if_left(rest)?.flatten();
                 Self::OfWindow(Draw { span, ..draw })
             }
             Record::Sample(_) => Self::OfSample(take(rest)?),
@@ -105,7 +105,7 @@ impl Entry {
             (REACH_KIND, mut fields) => Some(Self::Reach(take(&mut fields)?)),
             (SLOW_CALL_KIND, mut fields) => {
                 let call = take(&mut fields)?;
-                let served = (!fields.is_empty()).then(|| take(&mut fields)).transpose()?;
+                let served = take_if_left(&mut fields)?;
                 Some(Self::SlowCall(SlowCall { served, ..call }))
             }
             (ORIGIN_KIND, mut fields) => Some(Self::Origin(take(&mut fields)?)),
@@ -126,4 +126,9 @@ fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> postcard::Result<T> {
     let (value, rest) = postcard::take_from_bytes(bytes)?;
     *bytes = rest;
     Ok(value)
+}
+
+/// For a field at the end of a record, which may be missing.
+fn take_if_left<T: DeserializeOwned>(bytes: &mut &[u8]) -> postcard::Result<Option<T>> {
+    (!bytes.is_empty()).then(|| take(bytes)).transpose()
 }

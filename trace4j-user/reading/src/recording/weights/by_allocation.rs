@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::estimate::{Count, student_95, up_for_shorter};
+use super::estimate::{Count, between_windows, up_for_shorter};
 use super::evidence::Evidence;
 use super::samples::ByThread;
 use super::{MethodKey, Recorded};
@@ -140,8 +140,7 @@ fn count(paces: &Paces, presence: &Presence, pool: &Pool) -> Option<Count> {
         return None;
     }
     let squares: f64 = paces.iter().map(|it| (it.bytes / bytes - it.gaps / gaps).powi(2)).sum();
-    let windows = paces.len() as f64;
-    let between = student_95(windows - 1.0) * (squares * windows / (windows - 1.0)).sqrt();
+    let between = between_windows(squares, paces.len() as f64);
     // Windows see the phases in which the method is called. Its samples bunch up as much as those do.
     let (share, compared) = (presence.samples / samples, f64::from(NEIGHBOURS) * samples);
     let bunching = presence.pairs / (compared * share * share);

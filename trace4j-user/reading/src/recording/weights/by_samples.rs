@@ -6,7 +6,7 @@
 //! Slow calls are left out of all that, and added in the end. They are known in full, and windows
 //! would miss their share: a slow call takes the registers.
 
-use super::estimate::{Count, student_95, up_for_shorter};
+use super::estimate::{Count, between_windows, up_for_shorter};
 use super::evidence::{Evidence, Load, Part, Source, total};
 use super::long_share::LongShare;
 use super::samples::Samples;
@@ -20,8 +20,8 @@ const TIMING_ERROR: (f64, f64) = (0.25, 1.2);
 /// that takes the samples cannot interrupt one.
 const SWITCH_ERROR: f64 = 1.0;
 
-/// A call that spends this share of its time in the kernel may be too long by a whole trap: its
-/// peers fall asleep while it is timed, and waking their CPU is an exit to the hypervisor too.
+/// A call that spends this share of its time in the kernel may be too long by a whole trap, as
+/// Tomcat's requests are on one virtual machine. It seems to pay for waking a peer's CPU.
 const KERNEL_SHARE_FOR_A_TRAP: f64 = 0.5;
 
 /// How far sampled CPU time and timed CPU time may disagree at best, as with a hypervisor's.
@@ -161,6 +161,6 @@ fn mean_call(parts: &[&Part]) -> Option<Mean> {
     let squares: f64 = shares.iter().map(|share| residual(share).powi(2)).sum();
     // A few windows with most of the weight count as few.
     let windows = 1.0 / shares.iter().map(|share| share.calls.powi(2)).sum::<f64>();
-    let between = student_95(windows - 1.0) * (squares * windows / (windows - 1.0).max(0.5)).sqrt();
+    let between = between_windows(squares, windows);
     Some(Mean { call, error: between.hypot(1.96 * ONE_WINDOW_ERROR / windows), shares })
 }

@@ -136,3 +136,8 @@ pub(crate) fn student_95(freedom: f64) -> f64 {
     let freedom = freedom.max(1.0);
     1.96 + 2.37 / freedom + 4.2 / (freedom * freedom)
 }
+
+/// Half the width of a 95% interval, from the squared residuals of so many windows in effect.
+pub(super) fn between_windows(squares: f64, windows: f64) -> f64 {
+    student_95(windows - 1.0) * (squares * windows / (windows - 1.0).max(0.5)).sqrt()
+}

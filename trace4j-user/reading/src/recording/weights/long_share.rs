@@ -1,6 +1,6 @@
 //! How much of a method's sampled CPU time belongs to its rare long calls.
 
-use super::estimate::{Count, join, student_95, up_for_shorter};
+use super::estimate::{Count, between_windows, join, up_for_shorter};
 use super::evidence::{Evidence, Load, Part, total};
 use super::shares::long_from_ns;
 use crate::recording::RESOLUTION_NS;
@@ -100,7 +100,7 @@ fn other_share(evidence: &Evidence, shares: &[Load]) -> Option<Count> {
     let residual =
         |it: &Load| it.early_cpu_ns / call.early_cpu_ns - it.spanned_cpu_ns / call.spanned_cpu_ns;
     let squares: f64 = spanned().map(|share| residual(share).powi(2)).sum();
-    let between = student_95(windows - 1.0) * (squares * windows / (windows - 1.0).max(0.5)).sqrt();
+    let between = between_windows(squares, windows);
     let early_samples = sampled.samples * sampled.early_frames / sampled.frames;
     let by_chance = 1.96 * ((1.0 - of_samples + 1.0 / early_samples) / early_samples).sqrt();
     // The late samples may be of short calls in busy spells that no window met, or that probes change.

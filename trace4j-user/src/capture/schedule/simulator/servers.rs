@@ -36,11 +36,8 @@ pub struct Request {
     woken_ns: u64,
     render_ns: u64,
     pub end_ns: u64,
-    /// When its thread last left an idle sleep, and its CPU time from then to this request.
-    woke_ns: u64,
-    busy_cpu_ns: u64,
-    /// What its thread had allocated before it.
-    allocated_bytes: u64,
+    /// Its thread's, at its start.
+    headway: Headway,
 }
 
 /// How long `query` computes, and then waits.
@@ -64,29 +61,18 @@ impl Request {
         let first = Headway { allocated_bytes: 1, ..Headway::default() };
         let last = before.last().map_or(first, |last| last.headway_at(last.end_ns));
         let has_slept = before.last().is_none_or(|last| start_ns > last.end_ns + TAKING_WORK_NS);
-        let (woke_ns, busy_cpu_ns) =
-            if has_slept { (START_NS + start_ns, 0) } else { (last.woke_ns, last.busy_cpu_ns) };
-        let allocated_bytes = last.allocated_bytes;
-        Self {
-            start_ns,
-            query_ns,
-            wait_ns,
-            woken_ns,
-            render_ns,
-            end_ns,
-            woke_ns,
-            busy_cpu_ns,
-            allocated_bytes,
-        }
+        let woken = Headway { woke_ns: START_NS + start_ns, busy_cpu_ns: 0, ..last };
+        let headway = if has_slept { woken } else { last };
+        Self { start_ns, query_ns, wait_ns, woken_ns, render_ns, end_ns, headway }
     }
 
     /// It allocates a byte for every 10 ns of CPU time.
     pub fn headway_at(&self, time_ns: u64) -> Headway {
         let cpu_ns = self.cpu_ns(self.start_ns, time_ns);
         Headway {
-            allocated_bytes: self.allocated_bytes + cpu_ns / 10,
-            woke_ns: self.woke_ns,
-            busy_cpu_ns: self.busy_cpu_ns + cpu_ns,
+            allocated_bytes: self.headway.allocated_bytes + cpu_ns / 10,
+            busy_cpu_ns: self.headway.busy_cpu_ns + cpu_ns,
+            ..self.headway
         }
     }
 
