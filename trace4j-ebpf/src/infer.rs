@@ -6,6 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::hash::mix;
 use crate::machine::{Machine, index_below};
 use crate::records::WalkEnd;
 use crate::walk::Walker;
@@ -73,11 +74,6 @@ impl StackReader {
         }
         self.copy[index_below::<COPY_WORDS>(self.height_bytes.wrapping_sub(height_bytes) / 4)]
     }
-}
-
-#[inline(always)]
-pub fn mix(hash: u64, value: u64) -> u64 {
-    (hash.rotate_left(23) ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 /// A collection may free classes and code, and others may take their addresses: it ends every key.

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::hash::mix;
 use crate::machine::{Machine, at};
 
 /// Non-method code, profiled code and non-profiled code, and one to spare.
@@ -127,18 +128,30 @@ pub struct JvmLayout {
     pub const_method_pool: u32,
     pub pool_holder: u32,
     pub class_name: u32,
-    /// Of 16 random bits in a `Symbol`.
+    /// Of 16 random bits in a `Symbol`. Like its length, they are in its first word.
     pub symbol_hash: u32,
+    pub symbol_length: u32,
+    pub symbol_body: u32,
 }
 
 impl JvmLayout {
     /// Tells a method from one that is later loaded at the same addresses, as happens within
-    /// milliseconds where classes of one shape come and go.
+    /// milliseconds where classes of one shape come and go. The random bits of the class's name
+    /// alone would confuse one pair in 65,536, so its end counts too: generated names differ there.
     #[inline(never)]
     pub fn method_id(&self, machine: impl Machine, const_method: u64) -> u32 {
         let pool: u64 = machine.value(at(const_method, self.const_method_pool));
         let class: u64 = machine.value(at(pool, self.pool_holder));
         let name: u64 = machine.value(at(class, self.class_name));
-        const_method as u32 ^ u32::from(machine.value::<u16>(at(name, self.symbol_hash)))
+        let header: u64 = machine.value(name);
+        let field = |offset: u32| u32::from(header.wrapping_shr(offset.wrapping_mul(8)) as u16);
+        let length = field(self.symbol_length);
+        let last_word = at(name, self.symbol_body.wrapping_add(length)).wrapping_sub(8);
+        // A short name's last word begins in the header, whose count of references changes.
+        let end = machine.value::<u64>(last_word).wrapping_shr(8 * 8u32.saturating_sub(length));
+        // The index of the method's name follows. A class may come back with other methods.
+        let size_and_name: u32 = machine.value(at(const_method, self.const_method_code_size));
+        let shape = u64::from(field(self.symbol_hash)) << 32 | u64::from(size_and_name);
+        (mix(mix(mix(0, const_method), end), shape) >> 32) as u32
     }
 }

@@ -23,6 +23,7 @@ macro_rules! shared_enum {
 
 pub mod blob;
 pub mod classify;
+pub mod hash;
 pub mod infer;
 pub mod layout;
 pub mod machine;

@@ -15,7 +15,7 @@ pub const MAX_FINGERPRINT_WORDS: usize = 32;
 
 /// The powers of a large odd number.
 const FINGERPRINT_FACTORS: [u64; MAX_FINGERPRINT_WORDS] = {
-    let (mut powers, mut index) = ([0x9E37_79B9_7F4A_7C15_u64; _], 1);
+    let (mut powers, mut index) = ([crate::hash::MIXING_FACTOR; _], 1);
     while index < MAX_FINGERPRINT_WORDS {
         powers[index] = powers[index - 1].wrapping_mul(powers[0]);
         index += 1;

@@ -7,7 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Walker;
-use crate::infer::mix;
+use crate::hash::mix;
 use crate::layout::JvmLayout;
 use crate::machine::{Machine, index_below};
 use crate::records::FrameKind;

@@ -344,6 +344,6 @@ impl Walker {
         self.stack.frames[index_below::<MAX_FRAMES>(count)] =
             Frame { target, id, offset, kind, height_bytes };
         self.stack.head.frame_count = count + 1;
-        self.hash = crate::infer::mix(self.hash, target ^ u64::from(offset) << 40);
+        self.hash = crate::hash::mix(self.hash, target ^ u64::from(offset) << 40);
     }
 }

@@ -97,9 +97,10 @@ impl Hotspot {
         })
     }
 
-    /// The nmethod, if it is still the one that had this compile id.
+    /// The nmethod, if it is still the one that had this compile id. Up to JDK 19 it outlives its
+    /// classes until the sweeper comes, but has no method then.
     pub fn nmethod_with_id(&self, address: u64, compile_id: u32) -> Option<Nmethod> {
-        self.nmethod(address).filter(|nmethod| nmethod.compile_id == compile_id)
+        self.nmethod(address).filter(|found| found.compile_id == compile_id && found.method != 0)
     }
 
     pub fn compile_id_address(&self, nmethod: &Nmethod) -> u64 {

@@ -37,6 +37,8 @@ pub(super) fn read(
         class_name: one("Klass::_name")?,
         symbol_hash: one("Symbol::_identity_hash")
             .or_else(|_| Ok(one("Symbol::_hash_and_refcount")? + 2))?,
+        symbol_length: one("Symbol::_length")?,
+        symbol_body: one("Symbol::_body")?,
         ..JvmLayout::default()
     };
     // Up to JDK 19 a sweeper frees code by itself, and Shenandoah may not count its cycles.

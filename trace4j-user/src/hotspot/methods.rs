@@ -139,10 +139,10 @@ impl Hotspot {
     }
 
     pub(super) fn symbol(&self, symbol: u64) -> Option<String> {
-        let at = &self.offsets.method;
         let mut fields = Fields(self.memory.up_to(symbol, USUAL_SYMBOL_BYTES));
-        let length = usize::from(fields.get::<u16>(at.symbol_length)?).min(MAX_SYMBOL_BYTES);
-        let end = usize::try_from(at.symbol_body).ok()?.checked_add(length)?;
+        let length: u16 = fields.get(self.layout.symbol_length.into())?;
+        let length = usize::from(length).min(MAX_SYMBOL_BYTES);
+        let end = self.layout.symbol_body as usize + length;
         if end > fields.0.len() {
             fields.0 = self.memory.array(symbol, end)?;
         }

@@ -91,8 +91,6 @@ pub(super) struct MethodOffsets {
     pub pool_bytes: u64,
     pub pool_holder: u64,
     pub pool_tags: u64,
-    pub symbol_length: u64,
-    pub symbol_body: u64,
     pub call_entries: Option<CallEntries>,
 }
 
@@ -235,8 +233,6 @@ fn method_offsets(tables: &VmStructs, flags: &Flags) -> Result<MethodOffsets, Un
         pool_bytes: tables.size_of("ConstantPool")?.min(1024),
         pool_holder: one("ConstantPool::_pool_holder")?,
         pool_tags: one("ConstantPool::_tags")?,
-        symbol_length: one("Symbol::_length")?,
-        symbol_body: one("Symbol::_body")?,
         call_entries: call_entries(tables),
     })
 }

@@ -122,14 +122,16 @@ impl LiveCode {
             Seen::Now => (None, None),
         };
         if let Some(known) = self.methods.get_mut(&address) {
-            // Once the JVM is gone, nothing can take a method's place any more.
             let is_there = |state| self.jvm.method_id(&state) == known.method.id;
             let is_same = match id {
                 Some(id) => id == known.method.id,
                 None if checked_for.is_some() && known.checked_for == checked_for => true,
                 None => {
                     let stalls = self.jvm.memory.stalls();
-                    let is_same = self.jvm.method_state(address).is_none_or(is_there);
+                    // Where nothing can be read now, the last method stands. But code may refer
+                    // to a later one, which came and went unseen.
+                    let state = self.jvm.method_state(address);
+                    let is_same = state.map_or(checked_for.is_none(), is_there);
                     (self.jvm.memory.stalls() == stalls).then_some(is_same)?
                 }
             };
