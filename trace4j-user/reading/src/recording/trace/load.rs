@@ -41,8 +41,8 @@ struct Indexes {
     /// By thread: the place of its call that was still running at the end of a file.
     unfinished: FxHashMap<(JvmId, u32), usize>,
     remounted_calls: FxHashMap<(JvmId, MethodId), u64>,
-    /// One for each clock sample, with its time.
-    contexts: Vec<(u64, SampleContext)>,
+    /// One for each clock sample.
+    contexts: Vec<SampleContext>,
     weights: WeightsBuilder,
 }
 
@@ -224,7 +224,7 @@ impl Trace {
                     self.event_samples.push(sample);
                 } else {
                     self.samples.push(sample);
-                    indexes.contexts.push((sample.time_ns, extra.context()));
+                    indexes.contexts.push(extra.context());
                 }
             }
             Record::Progress(progress) => {
@@ -319,8 +319,10 @@ impl Trace {
     }
 
     fn finish(&mut self, mut indexes: Indexes) {
+        let mut order = Vec::from_iter(0..self.samples.len() as u32);
+        order.sort_by_key(|index| self.samples[*index as usize].time_ns);
+        indexes.contexts = order.into_iter().map(|at| indexes.contexts[at as usize]).collect();
         self.samples.sort_by_key(|sample| sample.time_ns);
-        indexes.contexts.sort_by_key(|(time_ns, _)| *time_ns);
         self.event_samples.sort_by_key(|sample| sample.time_ns);
         self.waits.sort_by_key(|wait| wait.start_ns);
         self.slow_calls.sort_by_key(|call| call.start_ns);

@@ -33,7 +33,7 @@ pub(super) fn weigh(
     // Long calls may allocate much, and few are in a window.
     let by_allocation = by_allocation.map(|it| it.widened(by_samples.long_odds.ln_1p(), 0.0));
     let count = joined.map(|joined| by_allocation.map_or(joined, |it| it.pulls(joined)));
-    let seen = total(&evidence.parts, |part| part.seen);
+    let seen = total(&evidence.parts, Part::seen);
     let most_wall_ns = match evidence.sampled.is_recursive {
         true => jvm.thread_ns * MAX_WALKED_FRAMES as f64,
         false => jvm.thread_ns,
@@ -121,7 +121,7 @@ fn share_out(parts: &mut [Part], unseen: f64) {
                 .filter(move |it| (it.source == Source::Timer) == is_timer && it.scale > 0.0)
         };
         let unseen = total(own(), Part::unseen).calls;
-        (if unseen > 0.0 { total(own(), |part| part.seen).calls } else { 0.0 }, unseen)
+        (if unseen > 0.0 { total(own(), Part::seen).calls } else { 0.0 }, unseen)
     };
     let (of_samples, of_timers) = (sums(false), sums(true));
     for part in &mut *parts {

@@ -93,7 +93,7 @@ fn home_of(paces: &Paces) -> Option<u64> {
 
 pub(super) fn counts(
     methods: &FxHashMap<MethodKey, Evidence>,
-    by_thread: &ByThread<'_>,
+    by_thread: &ByThread,
     recorded: &Recorded<'_>,
 ) -> FxHashMap<MethodKey, Count> {
     let at_home = |(key, evidence): (&MethodKey, &Evidence)| {
@@ -105,6 +105,7 @@ pub(super) fn counts(
     }
     let mut pools: FxHashMap<(JvmId, u64), Pool> = FxHashMap::default();
     for (&(jvm, _), samples) in by_thread {
+        let samples = Vec::from_iter(samples.iter().map(|index| recorded.sample(*index)));
         let pool_key = pool_of(&recorded.threads[samples[0].0.thread.index()].name);
         let pool = pools.entry((jvm, pool_key)).or_default();
         let samples_before = pool.samples;

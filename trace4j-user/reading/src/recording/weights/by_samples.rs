@@ -53,7 +53,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     let parts = Vec::from_iter(
         evidence.parts.iter().filter(speaks).filter(|it| !evidence.has_rare_slow_call(it)),
     );
-    let (seen, sampled) = (total(&evidence.parts, |part| part.seen), &evidence.sampled);
+    let (seen, sampled) = (total(&evidence.parts, Part::seen), &evidence.sampled);
     let all_ns = sampled.frames * jvm.period_ns;
     let noise = (2.0 * sampled.samples.sqrt() + 3.0) / sampled.samples.max(1.0);
     let most_ns = all_ns + noise * all_ns.max(jvm.period_ns) + jvm.unknown * jvm.period_ns;
@@ -126,10 +126,10 @@ fn share_strata(evidence: &mut Evidence, source: Source) {
     let stratum_of = |part: &Part| sampled.stratum_at(part.tier, part.open_ns);
     for parts in parts.chunk_by_mut(|a, b| stratum_of(a) == stratum_of(b)) {
         let cpu_ns = stratum_of(&parts[0]).map_or(0.0, |index| sampled.strata[index].cpu_ns);
-        let shared = total(parts.iter().filter(|part| part.source == source), |part| part.shared);
+        let shared = total(parts.iter().filter(|part| part.source == source), Part::shared);
         // Calls below the resolution are counted as if they took that long: a lower bound.
         let divisor = shared.body_cpu_ns().max(shared.calls * RESOLUTION_NS as f64);
-        let unseen_ns = (cpu_ns - total(&*parts, |part| part.seen).cpu_ns).max(0.0);
+        let unseen_ns = (cpu_ns - total(&*parts, Part::seen).cpu_ns).max(0.0);
         for part in parts.iter_mut().filter(|part| part.source == source && divisor > 0.0) {
             part.scale = unseen_ns / divisor;
         }
@@ -146,12 +146,11 @@ struct Mean {
 
 /// The timers' parts and the samples' each stand for all calls, and count by how many they timed.
 fn mean_call(parts: &[&Part]) -> Option<Mean> {
-    let seen = total(parts.iter().copied(), |part| part.seen);
+    let seen = total(parts.iter().copied(), Part::seen);
     let mut shares = Vec::new();
     for is_timer in [true, false] {
         let own = || parts.iter().copied().filter(|it| (it.source == Source::Timer) == is_timer);
-        let factor =
-            total(own(), |part| part.seen).calls / seen.calls / total(own(), Part::all).calls;
+        let factor = total(own(), Part::seen).calls / seen.calls / total(own(), Part::all).calls;
         shares.extend(own().map(|part| part.all() * factor));
     }
     let call = shares.iter().copied().reduce(|a, b| a + b)?;

@@ -22,6 +22,19 @@ macro_rules! load {
         #[derive(Clone, Copy, Debug, Default)]
         pub(super) struct Load { $($(#[$doc])* pub $field: f64,)* }
 
+        /// Half the size, since parts are most of a large recording's memory.
+        struct PackedLoad { $($field: f32,)* }
+
+        impl PackedLoad {
+            fn new(load: Load) -> Self {
+                Self { $($field: load.$field as f32,)* }
+            }
+
+            fn unpacked(&self) -> Load {
+                Load { $($field: self.$field.into(),)* }
+            }
+        }
+
         impl Add for Load {
             type Output = Self;
 
@@ -87,21 +100,30 @@ pub(super) struct Part {
     pub is_long: bool,
     /// Where its longest call was.
     pub at: Place,
-    /// With a weight of 1, and with the calls' shares.
-    pub seen: Load,
-    pub shared: Load,
+    seen: PackedLoad,
+    shared: PackedLoad,
     /// As in [`super::Factors`].
     pub scale: f64,
     pub offset: f64,
 }
 
 impl Part {
+    /// With a weight of 1.
+    pub fn seen(&self) -> Load {
+        self.seen.unpacked()
+    }
+
+    /// With the calls' shares.
+    pub fn shared(&self) -> Load {
+        self.shared.unpacked()
+    }
+
     pub fn unseen(&self) -> Load {
-        (self.shared + self.seen * self.offset) * self.scale
+        (self.shared() + self.seen() * self.offset) * self.scale
     }
 
     pub fn all(&self) -> Load {
-        self.seen + self.unseen()
+        self.seen() + self.unseen()
     }
 }
 
@@ -260,8 +282,8 @@ impl Evidence {
             source,
             is_long: calls[0].1.is_long(),
             at,
-            seen,
-            shared,
+            seen: PackedLoad::new(seen),
+            shared: PackedLoad::new(shared),
             scale,
             offset,
         });

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::evidence::{Evidence, total};
+use super::evidence::{Evidence, Part, total};
 use super::shares::long_from_ns;
 use super::{MethodKey, Recorded};
 use crate::recording::model::*;
@@ -80,7 +80,7 @@ fn keep_single_calls(evidence: &mut Evidence) {
         frame.is_some_and(|frame| !frame.is_proven && !frame.is_filled_by(call.wall_ns))
     });
     frames.retain(|it| it.is_proven || !is_repeated && 2 * *longest_ns >= it.wall_ns);
-    let usual = total(parts.iter().filter(|part| !part.is_long), |part| part.seen);
+    let usual = total(parts.iter().filter(|part| !part.is_long), Part::seen);
     let long_ns = long_from_ns(usual.wall_ns / usual.calls.max(1.0));
     evidence.are_slow_calls_rare = frames.iter().all(|frame| frame.wall_ns as f64 > long_ns);
 }

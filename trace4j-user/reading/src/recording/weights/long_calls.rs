@@ -9,7 +9,7 @@ use super::evidence::{Evidence, Load, Part, Slice, total};
 use super::shares::long_from_ns;
 
 fn computes(part: &Part) -> bool {
-    2.0 * part.seen.long_cpu_ns >= part.seen.long_wall_ns
+    2.0 * part.seen().long_cpu_ns >= part.seen().long_wall_ns
 }
 
 /// Returns the most wall time that unseen calls may have past the point from which they are long.

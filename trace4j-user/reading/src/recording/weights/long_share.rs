@@ -33,15 +33,15 @@ impl LongShare {
         }
         let starts = weights.powi(2) / squares.max(1.0);
         let long_starts = starts * long_weights / weights.max(1.0);
-        let long = parts.iter().filter(|part| part.seen.long_cpu_ns > 0.0);
-        let long_calls: f64 = long.map(|part| part.seen.calls).sum();
+        let long = parts.iter().filter(|part| part.seen().long_cpu_ns > 0.0);
+        let long_calls: f64 = long.map(|part| part.seen().calls).sum();
         // Both are counts of long calls: so many would be found for each unit of the odds.
         let timed_odds = mean.long_cpu_ns / mean.body_cpu_ns().max(RESOLUTION_NS as f64);
         let timed_exposure = if timed_odds > 0.0 { long_calls / timed_odds } else { 0.0 };
         let (found, exposure) = (long_calls + long_starts, timed_exposure + starts - long_starts);
         let odds = found / exposure.max(0.5);
         let variance = 1.5 / found.max(1.0) + long_starts / (starts * exposure).max(1.0);
-        let timed = total(parts.iter().copied(), |part| part.seen).calls;
+        let timed = total(parts.iter().copied(), Part::seen).calls;
         let error = 1.96 * odds / (1.0 + odds) * variance.sqrt();
         Self {
             odds,

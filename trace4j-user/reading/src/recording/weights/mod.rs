@@ -41,10 +41,16 @@ pub(super) struct Recorded<'a> {
     pub methods: &'a [Method],
     pub stacks: &'a Stacks,
     pub samples: &'a [Sample],
-    /// One for each sample, with its time.
-    pub contexts: &'a [(u64, SampleContext)],
+    /// One for each sample.
+    pub contexts: &'a [SampleContext],
     pub slow_calls: &'a [SlowCall],
     pub losses: &'a [Loss],
+}
+
+impl Recorded<'_> {
+    fn sample(&self, index: u32) -> (&Sample, SampleContext) {
+        (&self.samples[index as usize], self.contexts[index as usize])
+    }
 }
 
 type MethodKey = (JvmId, MethodId);

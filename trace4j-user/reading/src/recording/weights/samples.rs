@@ -5,21 +5,21 @@ use rustc_hash::FxHashMap;
 use super::evidence::Evidence;
 use super::{MethodKey, Recorded, ThreadTime};
 use crate::recording::model::*;
-use crate::recording::sampling::{SampleContext, pool_of};
+use crate::recording::sampling::pool_of;
 use crate::recording::slow::FIRST_VIRTUAL_TID;
 use crate::text::IN_KERNEL;
 
 /// Windows are pooled until there are so many, so that their mean is a steady divisor.
 const STRATUM_WINDOWS: usize = 12;
 
-/// By JVM and tid, each thread's in the order of time.
-pub(super) type ByThread<'a> = FxHashMap<(JvmId, u32), Vec<(&'a Sample, &'a SampleContext)>>;
+/// The places of the samples by JVM and tid, each thread's in the order of time.
+pub(super) type ByThread = FxHashMap<(JvmId, u32), Vec<u32>>;
 
-pub(super) fn by_thread<'a>(recorded: &Recorded<'a>) -> ByThread<'a> {
+pub(super) fn by_thread(recorded: &Recorded<'_>) -> ByThread {
     let mut by_thread = ByThread::default();
-    for (sample, (_, context)) in recorded.samples.iter().zip(recorded.contexts) {
+    for (sample, index) in recorded.samples.iter().zip(0..) {
         let Thread { jvm, tid, .. } = recorded.threads[sample.thread.index()];
-        by_thread.entry((jvm, tid)).or_default().push((sample, context));
+        by_thread.entry((jvm, tid)).or_default().push(index);
     }
     by_thread
 }
@@ -100,7 +100,7 @@ impl Samples {
     pub fn add_to(
         methods: &mut FxHashMap<MethodKey, Evidence>,
         thread_times: &FxHashMap<JvmId, ThreadTime>,
-        by_thread: &ByThread<'_>,
+        by_thread: &ByThread,
         recorded: &Recorded<'_>,
     ) -> Vec<Self> {
         methods.values_mut().for_each(stratify);
@@ -114,7 +114,7 @@ impl Samples {
             let all = &mut jvms[jvm.index()];
             // No call goes on from one thread to the next.
             whole_index += 2;
-            for (sample, context) in samples {
+            for (sample, context) in samples.iter().map(|index| recorded.sample(*index)) {
                 let pool = pools[sample.thread.index()];
                 let is_known = matches!(sample.state, StackState::Whole | StackState::NotJava);
                 (all.count, all.unknown) = (all.count + 1.0, all.unknown + f64::from(!is_known));
@@ -182,7 +182,7 @@ impl Samples {
 
 fn stratify(evidence: &mut Evidence) {
     evidence.parts.sort_by_key(|part| (part.tier, part.open_ns));
-    let spanned = evidence.parts.iter().filter(|part| part.seen.spanned_cpu_ns > 0.0);
+    let spanned = evidence.parts.iter().filter(|part| part.seen().spanned_cpu_ns > 0.0);
     evidence.sampled.spanned = spanned.map(|part| (part.pool, part.tier)).collect();
     evidence.sampled.spanned.sort_unstable();
     evidence.sampled.spanned.dedup();
