@@ -37,6 +37,7 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Newest, "on_new_threads", |jdk| caught(requests(jdk, "fresh")?, 2.0));
     suite.per_jdk(Jdks::Newest, "one_without_a_watch_is_listed_once", without_a_watch);
     suite.per_jdk(Jdks::Newest, "in_a_methods_tail", tail);
+    suite.per_jdk(Jdks::Newest, "deep_stacks_keep_their_share", deep_and_shallow);
     suite.per_jdk(Jdks::Newest, "a_class_initialiser", initialiser);
     suite.per_jdk(Jdks::All, "seven_causes_at_once", seven_causes);
     suite.per_jdk(Jdks::Newest, "a_holder_that_sleeps_like_an_idle_thread", lookalikes);
@@ -72,6 +73,7 @@ struct SlowCall {
 
 #[derive(Debug, Deserialize)]
 struct Node {
+    method: String,
     depth: usize,
     wall_ns: u64,
     self_ns: u64,
@@ -206,6 +208,21 @@ fn tail(jdk: &Jdk) -> Result<()> {
     show_figures(&format!("{}", report["methods"][0]["mean_interval"]));
     ensure_close("max", figure("max")?, times_ns().fold(0.0, f64::max), 0.1)?;
     ensure_close("mean", figure("mean")?, times_ns().sum::<f64>() / log.len() as f64, 0.25)
+}
+
+/// The budget pays for only some of the walks of the deep stack.
+fn deep_and_shallow(jdk: &Jdk) -> Result<()> {
+    let java = jdk.program("DeepAndShallow")?.only_tier(Tier::Interpreted);
+    let recording = Recorder::attached(java).with_exact_budget().seconds(9.0).record()?;
+    let mut calls = listing(&recording)?.calls;
+    calls.retain(|call| call.exit == "return" && call.wall_ns > 1_300 * MS);
+    ensure!(calls.len() >= 3, "only {} whole calls are listed", calls.len());
+    let shallow_share = |call: &SlowCall| {
+        let shallow = call.tree.iter().filter(|node| node.method == "DeepAndShallow.shallow");
+        shallow.map(|node| node.wall_ns).sum::<u64>() as f64 / call.wall_ns as f64
+    };
+    let share = median(calls.iter().map(shallow_share))?;
+    ensure_close("the shallow half's share", share, 0.5, 0.3)
 }
 
 fn initialiser(jdk: &Jdk) -> Result<()> {

@@ -35,6 +35,11 @@ impl Part {
         Self { activity, path, wall_ns, count: 1, holder: None, peer: String::new() }
     }
 
+    /// It stands for so many sampling periods, and has no time yet.
+    pub fn sample(path: Path, periods: u32) -> Self {
+        Self { count: periods, ..Self::new(Activity::Running, path, 0) }
+    }
+
     /// Whether two parts can merge. A wait with no known holder or peer matches any.
     fn is_like(&self, other: &Self) -> bool {
         let tid =
@@ -50,7 +55,6 @@ impl Part {
 pub struct Parts(Vec<Part>);
 
 impl Parts {
-    /// A sample is a part that is `Running`, and has no time yet.
     pub fn add(&mut self, part: Part) {
         let has_room = self.0.len() < MAX_PARTS;
         match self.0.iter_mut().rev().find(|known| known.is_like(&part)) {
@@ -151,8 +155,8 @@ mod tests {
     fn parts_add_up_and_samples_share_the_cpu_time() {
         let (parse, render) = (stack("A.parse").pop(), stack("A.render").pop());
         let mut parts = Parts::default();
-        for path in [&parse, &parse, &parse, &render] {
-            parts.add(Part::new(Activity::Running, path.clone(), 0));
+        for (path, periods) in [(&parse, 1), (&parse, 2), (&render, 1)] {
+            parts.add(Part::sample(path.clone(), periods));
         }
         parts.add(Part::new(Activity::Socket, parse.clone(), 10));
         parts.add(Part { peer: "db".into(), ..Part::new(Activity::Socket, parse, 20) });

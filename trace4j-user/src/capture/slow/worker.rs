@@ -7,9 +7,8 @@ pub use trace4j_ebpf::work::{CALL, PROBE};
 use trace4j_ebpf::work::{Mark, RETURN_WATCHES};
 
 use super::loop_model::LoopModel;
-use super::{Follow, StackSnapshot, WatchableFrame};
+use super::{Follow, Part, StackSnapshot, WatchableFrame};
 use crate::capture::kernel::Breakpoints;
-use crate::naming::Path;
 
 const RECENT_SAMPLES: usize = 8;
 
@@ -44,7 +43,7 @@ pub struct Worker {
     /// The thread's time totals when its stack was first seen.
     pub first_totals: Option<Mark>,
     pub latest: Option<(u64, Rc<StackSnapshot>)>,
-    pub samples: VecDeque<(u64, Path)>,
+    pub samples: VecDeque<(u64, Part)>,
     pub follow: Option<Follow>,
     pub watches: [Option<Armed>; RETURN_WATCHES],
     /// The end of the last slow call whose exit was not seen.
@@ -78,9 +77,9 @@ impl Worker {
         since(began, LEAST_LIFE_NS).max(self.first_totals.map_or(0.0, |first| since(first, 1)))
     }
 
-    pub fn note_sample(&mut self, time_ns: u64, path: &Path) {
+    pub fn note_sample(&mut self, time_ns: u64, sample: Part) {
         self.samples.truncate(RECENT_SAMPLES - 1);
-        self.samples.push_front((time_ns, path.clone()));
+        self.samples.push_front((time_ns, sample));
     }
 }
 

@@ -146,7 +146,7 @@ fn push_within<T>(items: &mut VecDeque<T>, most: usize, item: T) {
 pub struct Tasks {
     tasks: VecDeque<NamedTask>,
     /// Each with its carrier and its time.
-    samples: VecDeque<(u32, u64, Path)>,
+    samples: VecDeque<(u32, u64, Part)>,
     claims: VecDeque<Stretch>,
     held: VecDeque<(u32, Caught)>,
     claimed: VecDeque<(u32, Caught)>,
@@ -163,8 +163,8 @@ impl Tasks {
         }
     }
 
-    pub fn add_sample(&mut self, tid: u32, time_ns: u64, path: Path) {
-        push_within(&mut self.samples, MAX_SAMPLES, (tid, time_ns, path));
+    pub fn add_sample(&mut self, tid: u32, time_ns: u64, sample: Part) {
+        push_within(&mut self.samples, MAX_SAMPLES, (tid, time_ns, sample));
     }
 
     pub fn add_claim(&mut self, stretch: Stretch) {
@@ -211,8 +211,8 @@ impl Tasks {
             let times_ns = stretch.start_ns..stretch.end_ns;
             let samples = self.samples.iter();
             let own = samples.filter(|it| it.0 == stretch.carrier_tid && times_ns.contains(&it.1));
-            seen.extend(own.map(|(_, time_ns, path)| NamedWait {
-                part: Part::new(Activity::Running, path.clone(), 0),
+            seen.extend(own.map(|(_, time_ns, sample)| NamedWait {
+                part: sample.clone(),
                 seen_ns: (*time_ns, *time_ns),
             }));
             // A pinned thread waits on its carrier, where the kernel may have seen for what.

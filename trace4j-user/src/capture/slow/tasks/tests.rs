@@ -69,9 +69,9 @@ fn a_task_takes_in_its_carriers_call_and_samples_and_no_others() {
     assert!(tasks.hold(7, carrier_call(39, 100, vec![pinned])).is_none());
     assert!(tasks.hold(8, carrier_call(39, 100, Vec::new())).is_none());
     tasks.add_claim(stretch);
-    tasks.add_sample(7, 90 * MS, path("A.serve;A.render"));
-    tasks.add_sample(8, 90 * MS, path("A.serve;A.other"));
-    tasks.add_sample(7, 20 * MS, path("A.serve;A.other"));
+    tasks.add_sample(7, 90 * MS, Part::sample(path("A.serve;A.render"), 1));
+    tasks.add_sample(8, 90 * MS, Part::sample(path("A.serve;A.other"), 1));
+    tasks.add_sample(7, 20 * MS, Part::sample(path("A.serve;A.other"), 1));
     let jvm = Rc::new(JvmLabel {
         jvm: Jvm::default(),
         pod: Default::default(),

@@ -311,7 +311,7 @@ impl Traced {
             let walked = self.walk(shared, (tid, index), &work).map(|it| it.snapshot.path.clone());
             let sample = self.slow.workers.get(&tid).and_then(|worker| worker.samples.front());
             let sample = sample.filter(|(time_ns, _)| time_ns + FRESH_SAMPLE_NS > now_ns);
-            let path = walked.or(sample.map(|(_, path)| path.clone())).flatten();
+            let path = walked.or(sample.map(|(_, sample)| sample.path.clone())).flatten();
             NamedHolder { thread: self.threads.label(tid, now_ns), path, is_waker: false }
         });
         self.slow.holders.insert(owner, holder.clone());

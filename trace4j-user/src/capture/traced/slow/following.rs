@@ -90,8 +90,8 @@ impl Traced {
         };
         let start = Start::of(&work.brief.piece, &evidence, proven);
         let mut parts = Parts::default();
-        for (_, path) in worker.samples.iter().filter(|(ns, _)| *ns >= start.likeliest_ns) {
-            parts.add(Part::new(Activity::Running, path.clone(), 0));
+        for (_, sample) in worker.samples.iter().filter(|(ns, _)| *ns >= start.likeliest_ns) {
+            parts.add(sample.clone());
         }
         let is_same_place = work.place_sp == work.registers.sp && work.is_preempted == 0;
         if let Some(seen) = inspected.as_ref().filter(|_| is_same_place) {

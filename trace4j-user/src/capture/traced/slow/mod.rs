@@ -17,7 +17,7 @@ use crate::capture::sink::ThreadLabel;
 use crate::capture::slow::{CALL, Caught, PROBE, Part, StackSnapshot, Urgency, Worker};
 use crate::capture::{losses, thread_cpu_ns};
 use crate::naming::NamedStack;
-use crate::recording::{Activity, Holder, SlowCall, SlowPart};
+use crate::recording::{Holder, SlowCall, SlowPart};
 
 /// Polls are at least the threshold divided by this apart.
 const POLLS_PER_THRESHOLD: u64 = 10;
@@ -223,13 +223,15 @@ impl Traced {
         &mut self,
         shared: &mut Shared,
         (tid, time_ns): (u32, u64),
-        stack: &NamedStack,
+        (stack, periods): (&NamedStack, u32),
     ) {
+        let sample = Part::sample(stack.path.clone(), periods);
+        self.virtual_threads.note_sample(tid, time_ns, &sample);
         let Some(mut worker) = self.slow.workers.remove(&tid) else { return };
-        worker.note_sample(time_ns, &stack.path);
         if let Some(follow) = &mut worker.follow {
-            follow.parts.add(Part::new(Activity::Running, stack.path.clone(), 0));
+            follow.parts.add(sample.clone());
         }
+        worker.note_sample(time_ns, sample);
         if let Some(snapshot) = StackSnapshot::new(stack).map(Rc::new) {
             self.learn_from(shared, &mut worker, &snapshot, time_ns);
         }

@@ -97,11 +97,11 @@ impl VirtualThreads {
         self.are_used = self.are_used || helpers.any(|name| pool_of(&name) == pool);
     }
 
-    pub fn note_sample(&mut self, tid: u32, time_ns: u64, path: &Path) {
-        if tasks::is_on_virtual_thread(path) {
+    pub fn note_sample(&mut self, tid: u32, time_ns: u64, sample: &Part) {
+        if tasks::is_on_virtual_thread(&sample.path) {
             self.are_used = true;
             if self.is_watched {
-                self.tasks.add_sample(tid, time_ns, path.clone());
+                self.tasks.add_sample(tid, time_ns, sample.clone());
             }
         }
     }
