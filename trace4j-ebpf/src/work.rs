@@ -32,6 +32,12 @@ pub const RETURN_WATCHES: usize = 2;
 /// A worker may lose its CPU while it still takes its task. That needs no more CPU time than this.
 const TAKING_WORK_NS: u64 = 100_000;
 
+/// Far less than the time between two samples, in which a change goes unseen too.
+const BRIEF_NS: u64 = 1_000_000;
+
+/// After so many brief preemptions in a row, the next is expected to be brief as well.
+const TRUSTED_PREEMPTIONS: u32 = 16;
+
 /// A moment, with the thread's time off the CPU up to then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -166,6 +172,10 @@ pub struct Work {
     hides_changes: u64,
     collections: u32,
     pub is_preempted: u32,
+    /// In a row, up to the last one.
+    brief_preemptions: u32,
+    /// Nonzero during a preemption at whose start the loop's frame was not read.
+    is_unobserved: u32,
     /// As it left the CPU.
     pub registers: Registers,
     pub syscall: Syscall,
@@ -373,6 +383,34 @@ impl Work {
         is_idle
     }
 
+    /// After [`Work::leave_cpu`]. Reading the loop's frame is the dearest part of a switch, and on
+    /// a busy server most reads would be of a thread that has just woken and is back at once.
+    #[inline(always)]
+    pub fn skips_observing(&mut self) -> bool {
+        let piece = &self.brief.piece;
+        let is_skipped = self.is_preempted != 0
+            && self.brief_preemptions >= TRUSTED_PREEMPTIONS
+            && piece.origin == Origin::IDLE
+            && self.fingerprint == 0
+            && self.orders.loop_frame.guard.height_bytes != 0
+            && self.brief.left_ns.wrapping_sub(piece.began.time_ns) < BRIEF_NS;
+        if is_skipped {
+            (self.is_unobserved, self.last.time_ns) = (1, self.brief.left_ns);
+        }
+        is_skipped
+    }
+
+    #[inline(always)]
+    fn end_preemption(&mut self, away_ns: u64, now_ns: u64) {
+        self.last.runnable_ns = self.last.runnable_ns.wrapping_add(away_ns);
+        let is_brief = away_ns < BRIEF_NS;
+        self.brief_preemptions = if is_brief { self.brief_preemptions.wrapping_add(1) } else { 0 };
+        // Nothing can show any more whether the next call seen began before this wait or after it.
+        if core::mem::take(&mut self.is_unobserved) != 0 && !is_brief {
+            (self.brief.piece.origin, self.brief.piece.seen_ns) = (Origin::CHANGE, now_ns);
+        }
+    }
+
     #[inline(always)]
     pub fn has_overdue_probe(&self) -> bool {
         self.orders.probe_until_switch != 0 && self.brief.switches > self.orders.probe_until_switch
@@ -398,7 +436,7 @@ impl Work {
         }
         let away_ns = now_ns.wrapping_sub(left_ns);
         if self.is_preempted != 0 {
-            self.last.runnable_ns = self.last.runnable_ns.wrapping_add(away_ns);
+            self.end_preemption(away_ns, now_ns);
         } else {
             self.last.asleep_ns = self.last.asleep_ns.wrapping_add(away_ns);
             if self.place_sp != self.registers.sp {

@@ -91,7 +91,8 @@ pub fn leave_cpu(thread: &ThreadEntry, task: Task, is_preempted: bool, now_ns: u
     if work.has_overdue_probe() {
         give_up_probe(thread, work, now_ns);
     }
-    (!is_idle || work.orders.is_followed != 0) && begin_pause(thread, work, is_idle, now_ns)
+    (work.orders.is_followed != 0 || !is_idle && !work.skips_observing())
+        && begin_pause(thread, work, is_idle, now_ns)
 }
 
 #[inline(never)]

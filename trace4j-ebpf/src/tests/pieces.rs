@@ -78,6 +78,24 @@ impl Thread {
         is_idle
     }
 
+    /// It wakes from its idle place, and loses its CPU at once. Returns whether it went unobserved.
+    fn wake_to_a_preemption(&mut self, at_ms: u64, away_ns: u64) -> bool {
+        self.set(CALL_SITE, IDLE_CALL);
+        assert!(self.sleep(at_ms - 1, at_ms));
+        self.work.leave_cpu(&self.words, &STACK, true, at_ms * MS + 10);
+        let is_skipped = self.work.skips_observing();
+        self.work.take_cpu(at_ms * MS + 10 + away_ns);
+        is_skipped
+    }
+
+    /// Its latest task began at 200 ms, after enough brief preemptions.
+    fn on_a_busy_server() -> Self {
+        let mut thread = Self::at_work();
+        let skipped = (21..=40).map(|task| thread.wake_to_a_preemption(5 * task, MS / 10));
+        assert_eq!(Vec::from_iter(skipped), [&[false; 16][..], &[true; 4]].concat());
+        thread
+    }
+
     fn piece(&self) -> (Origin, u64) {
         (self.work.brief.piece.origin, self.work.brief.piece.began.time_ns / MS)
     }
@@ -131,5 +149,28 @@ fn a_loop_that_looks_the_same_after_a_return_hides_its_calls() {
         thread.set(TASK, task);
         thread.see(20);
         assert_eq!(thread.work.may_hide_changes(), hides_changes);
+    }
+}
+
+#[test]
+fn an_unobserved_preemption_that_lasts_leaves_the_start_in_doubt() {
+    let mut thread = Thread::on_a_busy_server();
+    assert_eq!(thread.piece(), (Origin::IDLE, 200));
+    assert!(thread.wake_to_a_preemption(210, 20 * MS));
+    assert_eq!(thread.piece(), (Origin::CHANGE, 210));
+    assert_eq!(thread.work.brief.piece.seen_ns / MS, 230);
+    assert!(!thread.wake_to_a_preemption(240, 20 * MS));
+    assert_eq!(thread.piece(), (Origin::IDLE, 240));
+}
+
+#[test]
+fn sleeps_and_older_pieces_are_always_observed() {
+    for (is_preempted, age_ns, is_skipped) in
+        [(true, MS / 2, true), (false, MS / 2, false), (true, 2 * MS, false)]
+    {
+        let mut thread = Thread::on_a_busy_server();
+        thread.set(CALL_SITE, WORK_CALL);
+        thread.work.leave_cpu(&thread.words, &STACK, is_preempted, 200 * MS + age_ns);
+        assert_eq!(thread.work.skips_observing(), is_skipped);
     }
 }
