@@ -17,22 +17,33 @@ const STEP_NS: f64 = 1e9;
 /// Fewer samples would open too few windows, and leave the loops of threads unlearnt.
 const MAX_PERIODS: u32 = 10;
 
+/// Reading a thread's CPU clock is a system call. A prime, so that no rhythm hides from it.
+const STACKS_PER_TIMED_STACK: u32 = 7;
+
 pub(super) struct NamingLimit {
     account: Account,
     start_up_ends_ns: u64,
+    untimed_stacks: u32,
 }
 
 impl NamingLimit {
     pub fn new(budget: f64, now_ns: u64) -> Self {
         let account = Account::new(PART_OF_BUDGET * budget, now_ns);
-        Self { account, start_up_ends_ns: now_ns + START_UP_NS }
+        Self { account, start_up_ends_ns: now_ns + START_UP_NS, untimed_stacks: 0 }
+    }
+
+    /// Whether the next stack is to be timed, and paid for.
+    pub fn times_next(&mut self) -> bool {
+        self.untimed_stacks = (self.untimed_stacks + 1) % STACKS_PER_TIMED_STACK;
+        self.untimed_stacks == 0
     }
 
     /// The cost is divided by the busy cores, since a debt must not grow when the budget shrinks.
     pub fn pay(&mut self, cost_ns: u64, busy_cores: f64, now_ns: u64) {
         // A deeper debt would save nothing, and only make the thinning outlast its cause.
         if now_ns >= self.start_up_ends_ns && self.periods(now_ns) < MAX_PERIODS {
-            self.account.spend(cost_ns as f64 / busy_cores.max(1.0), now_ns);
+            let cost_ns = cost_ns as f64 * f64::from(STACKS_PER_TIMED_STACK);
+            self.account.spend(cost_ns / busy_cores.max(1.0), now_ns);
         }
     }
 
@@ -62,7 +73,9 @@ mod tests {
             for _ in 0..TICKS_PER_MINUTE {
                 now_ns += TICK_NS;
                 if draw(limit.periods(now_ns), random.u32(..)) != 0 {
-                    limit.pay(stack_ns, 1.0, now_ns);
+                    if limit.times_next() {
+                        limit.pay(stack_ns, 1.0, now_ns);
+                    }
                     stacks += 1;
                 }
             }

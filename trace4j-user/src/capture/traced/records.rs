@@ -48,7 +48,7 @@ impl Traced {
     }
 
     fn on_stack(&mut self, shared: &mut Shared, head: &StackHead, frames: &[Frame]) {
-        let start_cpu_ns = thread_cpu_ns();
+        let start_cpu_ns = self.naming_limit.times_next().then(thread_cpu_ns);
         let stack = self.namer.stack(frames, head.end, &mut shared.paths, &mut shared.native);
         self.losses.add(losses::UNNAMED_FRAMES, stack.unnamed_frames);
         if self.namer.take_saw_unloading() || stack.unnamed_frames != 0 {
@@ -63,8 +63,10 @@ impl Traced {
             }
             _ => {
                 self.on_sample(shared, head, frames.first(), stack);
-                let (cost_ns, time_ns) = (thread_cpu_ns() - start_cpu_ns, head.head.time_ns);
-                self.naming_limit.pay(cost_ns, self.ledger.busy_cores, shared.unpaused(time_ns));
+                if let Some(cost_ns) = start_cpu_ns.map(|start_ns| thread_cpu_ns() - start_ns) {
+                    let now_ns = shared.unpaused(head.head.time_ns);
+                    self.naming_limit.pay(cost_ns, self.ledger.busy_cores, now_ns);
+                }
             }
         }
     }
