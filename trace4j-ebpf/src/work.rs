@@ -35,8 +35,8 @@ const TAKING_WORK_NS: u64 = 100_000;
 /// Far less than the time between two samples, in which a change goes unseen too.
 const BRIEF_NS: u64 = 1_000_000;
 
-/// After so many brief preemptions in a row, the next is expected to be brief as well.
-const TRUSTED_PREEMPTIONS: u32 = 16;
+/// After so many brief pauses in a row, the next is expected to be brief as well.
+const TRUSTED_PAUSES: u32 = 16;
 
 /// A moment, with the thread's time off the CPU up to then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -172,10 +172,12 @@ pub struct Work {
     hides_changes: u64,
     collections: u32,
     pub is_preempted: u32,
-    /// In a row, up to the last one.
-    brief_preemptions: u32,
-    /// Nonzero during a preemption at whose start the loop's frame was not read.
+    /// In a row, up to the last one. Idle sleeps do not count.
+    brief_pauses: u32,
+    /// Nonzero if it has left the CPU since the loop's frame was last read.
     is_unobserved: u32,
+    /// The stack pointer at its last sleep that was not idle.
+    sleep_sp: u64,
     /// As it left the CPU.
     pub registers: Registers,
     pub syscall: Syscall,
@@ -248,7 +250,7 @@ impl Work {
         (piece.began, piece.seen_ns, piece.origin) = (self.last, seen_ns, origin);
         piece.serial = piece.serial.wrapping_add(1);
         self.returned_fingerprint = if origin == Origin::RETURN { self.fingerprint } else { 0 };
-        (self.fingerprint, self.place_sp, self.place_ns) = (0, 0, 0);
+        (self.fingerprint, self.place_sp, self.place_ns, self.is_unobserved) = (0, 0, 0, 0);
     }
 
     #[inline(always)]
@@ -322,7 +324,7 @@ impl Work {
         } else {
             self.fingerprint = 0;
         }
-        self.last.time_ns = now_ns;
+        (self.last.time_ns, self.is_unobserved) = (now_ns, 0);
         has_changed
     }
 
@@ -331,7 +333,10 @@ impl Work {
         self.count_if_missed();
         let has_just_woken = self.last.cpu_ns().wrapping_sub(self.woke.cpu_ns()) < TAKING_WORK_NS;
         let is_first = has_just_woken && self.brief.piece.origin == Origin::IDLE;
+        // The change may have come before the pauses that went unobserved.
+        let began = if self.is_unobserved != 0 { self.brief.piece.began } else { self.last };
         self.begin(if is_first { Origin::IDLE } else { Origin::CHANGE }, now_ns);
+        self.brief.piece.began = began;
     }
 
     /// Never 0.
@@ -383,15 +388,16 @@ impl Work {
         is_idle
     }
 
-    /// After [`Work::leave_cpu`]. Reading the loop's frame is the dearest part of a switch, and on
-    /// a busy server most reads would be of a thread that has just woken and is back at once.
+    /// After [`Work::leave_cpu`], unless that was idle. Reading the loop's frame is the dearest part
+    /// of a switch, so a thread whose pauses are brief is spared it while its piece is young.
     #[inline(always)]
     pub fn skips_observing(&mut self) -> bool {
-        let piece = &self.brief.piece;
-        let is_skipped = self.is_preempted != 0
-            && self.brief_preemptions >= TRUSTED_PREEMPTIONS
-            && piece.origin == Origin::IDLE
-            && self.fingerprint == 0
+        let (piece, sp) = (&self.brief.piece, self.registers.sp);
+        // A slow call most often begins with a sleep, and this keeps its start exact.
+        let is_routine = self.is_preempted != 0
+            || core::mem::replace(&mut self.sleep_sp, sp) == sp && piece.origin != Origin::IDLE;
+        let is_skipped = is_routine
+            && self.brief_pauses >= TRUSTED_PAUSES
             && self.orders.loop_frame.guard.height_bytes != 0
             && self.brief.left_ns.wrapping_sub(piece.began.time_ns) < BRIEF_NS;
         if is_skipped {
@@ -401,13 +407,13 @@ impl Work {
     }
 
     #[inline(always)]
-    fn end_preemption(&mut self, away_ns: u64, now_ns: u64) {
-        self.last.runnable_ns = self.last.runnable_ns.wrapping_add(away_ns);
+    fn note_pause(&mut self, away_ns: u64, now_ns: u64) {
         let is_brief = away_ns < BRIEF_NS;
-        self.brief_preemptions = if is_brief { self.brief_preemptions.wrapping_add(1) } else { 0 };
-        // Nothing can show any more whether the next call seen began before this wait or after it.
-        if core::mem::take(&mut self.is_unobserved) != 0 && !is_brief {
-            (self.brief.piece.origin, self.brief.piece.seen_ns) = (Origin::CHANGE, now_ns);
+        self.brief_pauses = if is_brief { self.brief_pauses.wrapping_add(1) } else { 0 };
+        if !is_brief && core::mem::take(&mut self.is_unobserved) != 0 {
+            // Nothing can show any more whether the next call seen began before the pause or after.
+            let piece = &mut self.brief.piece;
+            (piece.origin, piece.seen_ns, self.fingerprint) = (Origin::CHANGE, now_ns, 0);
         }
     }
 
@@ -436,7 +442,7 @@ impl Work {
         }
         let away_ns = now_ns.wrapping_sub(left_ns);
         if self.is_preempted != 0 {
-            self.end_preemption(away_ns, now_ns);
+            self.last.runnable_ns = self.last.runnable_ns.wrapping_add(away_ns);
         } else {
             self.last.asleep_ns = self.last.asleep_ns.wrapping_add(away_ns);
             if self.place_sp != self.registers.sp {
@@ -448,6 +454,8 @@ impl Work {
         if self.brief.is_idle() {
             self.woke = self.last;
             self.begin(Origin::IDLE, now_ns);
+        } else {
+            self.note_pause(away_ns, now_ns);
         }
         self.brief.switches = self.brief.switches.wrapping_add(1);
     }

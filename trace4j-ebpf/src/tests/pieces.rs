@@ -60,13 +60,12 @@ impl Thread {
     }
 
     fn see(&mut self, at_ms: u64) {
+        self.see_at_ns(at_ms * MS);
+    }
+
+    fn see_at_ns(&mut self, at_ns: u64) {
         let jvm = JvmLayout { collections: COLLECTIONS, ..JvmLayout::default() };
-        self.work.observe(
-            &self.words,
-            &(&jvm, &STACK),
-            &mut [0; MAX_FINGERPRINT_WORDS],
-            at_ms * MS,
-        );
+        self.work.observe(&self.words, &(&jvm, &STACK), &mut [0; MAX_FINGERPRINT_WORDS], at_ns);
     }
 
     /// Returns whether that counts as idle.
@@ -78,14 +77,23 @@ impl Thread {
         is_idle
     }
 
-    /// It wakes from its idle place, and loses its CPU at once. Returns whether it went unobserved.
+    /// As the tracepoint's program does it. Returns whether the pause went unobserved.
+    fn pause(&mut self, is_preempted: bool, at_ns: u64, away_ns: u64) -> bool {
+        assert!(!self.work.leave_cpu(&self.words, &STACK, is_preempted, at_ns));
+        let is_skipped = self.work.skips_observing();
+        if !is_skipped {
+            self.see_at_ns(at_ns);
+        }
+        self.work.take_cpu(at_ns + away_ns);
+        is_skipped
+    }
+
+    /// It wakes from its idle place, and loses its CPU at once.
     fn wake_to_a_preemption(&mut self, at_ms: u64, away_ns: u64) -> bool {
         self.set(CALL_SITE, IDLE_CALL);
         assert!(self.sleep(at_ms - 1, at_ms));
-        self.work.leave_cpu(&self.words, &STACK, true, at_ms * MS + 10);
-        let is_skipped = self.work.skips_observing();
-        self.work.take_cpu(at_ms * MS + 10 + away_ns);
-        is_skipped
+        self.set(CALL_SITE, WORK_CALL);
+        self.pause(true, at_ms * MS + 10, away_ns)
     }
 
     /// Its latest task began at 200 ms, after enough brief preemptions.
@@ -164,13 +172,35 @@ fn an_unobserved_preemption_that_lasts_leaves_the_start_in_doubt() {
 }
 
 #[test]
-fn sleeps_and_older_pieces_are_always_observed() {
+fn sleeps_after_an_idle_one_and_older_pieces_are_always_observed() {
     for (is_preempted, age_ns, is_skipped) in
         [(true, MS / 2, true), (false, MS / 2, false), (true, 2 * MS, false)]
     {
         let mut thread = Thread::on_a_busy_server();
-        thread.set(CALL_SITE, WORK_CALL);
-        thread.work.leave_cpu(&thread.words, &STACK, is_preempted, 200 * MS + age_ns);
-        assert_eq!(thread.work.skips_observing(), is_skipped);
+        for later_ns in [0, MS / 10] {
+            assert_eq!(thread.pause(is_preempted, 200 * MS + age_ns + later_ns, 10), is_skipped);
+        }
     }
+}
+
+#[test]
+fn a_call_among_unobserved_pauses_begins_within_its_pieces_bounds() {
+    let (mut thread, mut random) = (Thread::at_work(), fastrand::Rng::with_seed(1));
+    let (mut now_ns, mut skipped) = (11 * MS, 0);
+    for task in 2..20_000 {
+        let start_ns = now_ns + 5_000;
+        thread.set(TASK, task);
+        now_ns = start_ns;
+        // One call in a hundred pauses for long, and then goes on.
+        let aways_ns: &[u64] = if random.u8(..100) == 0 { &[8 * MS; 3] } else { &[20_000] };
+        for away_ns in aways_ns {
+            skipped += u32::from(thread.pause(random.bool(), now_ns + 5_000, *away_ns));
+            now_ns += 5_000 + away_ns;
+        }
+        let piece = thread.work.brief.piece;
+        assert!(piece.began.time_ns <= start_ns, "task {task}");
+        assert!(start_ns - piece.began.time_ns < 2 * MS || aways_ns.len() == 1, "task {task}");
+        assert!(piece.seen_ns >= start_ns || aways_ns.len() == 1, "task {task}");
+    }
+    assert!(skipped > 12_000, "{skipped}");
 }
