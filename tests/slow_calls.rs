@@ -222,7 +222,7 @@ fn deep_and_shallow(jdk: &Jdk) -> Result<()> {
         shallow.map(|node| node.wall_ns).sum::<u64>() as f64 / call.wall_ns as f64
     };
     let share = median(calls.iter().map(shallow_share))?;
-    ensure_close("the shallow half's share", share, 0.5, 0.3)
+    ensure_close("the shallow half, in percent", 100.0 * share, 50.0, 0.3)
 }
 
 fn initialiser(jdk: &Jdk) -> Result<()> {

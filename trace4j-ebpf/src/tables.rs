@@ -74,9 +74,6 @@ pub struct JvmEntry {
     pub event_samples_skipped: u32,
     /// Each sample stands for at least so many periods, where the loader cannot name them all.
     pub least_periods: u32,
-    /// The same where naming them all would overspend, unless a slow call is being caught.
-    pub naming_periods: u32,
-    pub unused: u32,
     /// Nonzero if a sample that shows new code wakes the loader.
     pub wakes_for_new_code: u32,
 }

@@ -219,14 +219,6 @@ impl Work {
         self.hides_changes != 0 || self.fingerprint == 0
     }
 
-    /// Whether the piece is of the age at which a sample tells the loader what call to follow.
-    #[inline(always)]
-    pub fn is_being_caught(&self, now_ns: u64) -> bool {
-        let (age_ns, threshold_ns) =
-            (now_ns.wrapping_sub(self.brief.piece.began.time_ns), self.orders.threshold_ns);
-        threshold_ns / 5 * 2 <= age_ns && age_ns < threshold_ns.wrapping_mul(2)
-    }
-
     /// The running thread's CPU time since it last left an idle place.
     #[inline(always)]
     pub fn busy_cpu_ns(&self, now_ns: u64) -> u64 {

@@ -38,12 +38,11 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
         }
         pieces::sample(jvm, scratch);
     }
-    let least_periods = least_periods(jvm, &scratch.head);
     // No call may come between this and the branch. Across one, the verifier of Linux 6.1 forgets
     // that the branch can go both ways, and removes the walk as dead code.
     let random = kernel::random();
     let periods = ration(&scratch.head).map_or(1, |ration| ration.periods(jvm.walk_allowance_ns));
-    let periods = ration::draw(periods.max(least_periods), random);
+    let periods = ration::draw(periods.max(jvm.least_periods), random);
     scratch.walker.stack.head.periods = periods.into();
     if periods != 0 {
         identify(&jvm.layout, scratch.head.tid, &mut scratch.walker);
@@ -58,14 +57,6 @@ pub fn take(context: &PerfEventContext, kind: RecordKind) {
 fn go_on_patrol(kind: RecordKind) {
     if kind == RecordKind::CLOCK_SAMPLE {
         patrol::go_if_due();
-    }
-}
-
-#[inline(always)]
-fn least_periods(jvm: &JvmEntry, head: &Head) -> u32 {
-    match maps::thread(head.tid).and_then(|thread| maps::work(thread)) {
-        Some(work) if work.is_being_caught(head.time_ns) => jvm.least_periods,
-        _ => jvm.least_periods.max(jvm.naming_periods),
     }
 }
 

@@ -24,7 +24,8 @@ pub const POLLS_PUT_OFF: &str =
 pub const TOO_MANY_TARGETS: &str = "methods that match --method but are past its limit of 4096";
 pub const CLASSES_UNSEARCHED: &str = "classes that were not searched, as --method was at its limit";
 pub const EVENTS_OVER_BUDGET: &str = "samples of the event left out to hold the budget";
-pub const SAMPLES_REPEATED: &str = "samples of deep or varied stacks that are copies, standing for ones skipped to hold the budget";
+pub const SAMPLES_REPEATED: &str =
+    "samples of deep stacks that are copies, standing for ones skipped to hold the budget";
 pub const SAMPLES_THINNED: &str = "samples that are copies, standing for ones skipped as too many CPUs were busy to name them all";
 pub const IMPOSSIBLE_PAUSES: &str = "GC pauses that overlap, come too fast or end in the future";
 pub const THREADS_WITHOUT_SLOW_CALLS: &str = "threads past the 16,384 whose slow calls are caught";

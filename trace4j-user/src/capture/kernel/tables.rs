@@ -145,9 +145,8 @@ impl Tables {
         self.jvms.read(jvm_index, offset_of!(JvmEntry, event_samples_skipped))
     }
 
-    pub fn thin(&self, jvm_index: u32, least_periods: u32, naming_periods: u32) {
-        self.jvms.write(jvm_index, offset_of!(JvmEntry, least_periods), least_periods);
-        self.jvms.write(jvm_index, offset_of!(JvmEntry, naming_periods), naming_periods);
+    pub fn set_least_periods(&self, jvm_index: u32, periods: u32) {
+        self.jvms.write(jvm_index, offset_of!(JvmEntry, least_periods), periods);
     }
 
     pub fn wake_for_new_code(&self, jvm_index: u32, wakes: bool) {

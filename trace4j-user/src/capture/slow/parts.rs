@@ -35,9 +35,9 @@ impl Part {
         Self { activity, path, wall_ns, count: 1, holder: None, peer: String::new() }
     }
 
-    /// It stands for so many sampling periods, and has no time yet.
-    pub fn sample(path: Path, periods: u32) -> Self {
-        Self { count: periods, ..Self::new(Activity::Running, path, 0) }
+    /// Until the call's CPU time is shared out, its time is the periods that it stands for.
+    pub fn sample(path: Path, periods: u64) -> Self {
+        Self::new(Activity::Running, path, periods)
     }
 
     /// Whether two parts can merge. A wait with no known holder or peer matches any.
@@ -111,7 +111,6 @@ impl Parts {
         if samples.is_empty() {
             samples.push(unplaced(Activity::Running, 0));
         }
-        samples.iter_mut().for_each(|sample| sample.wall_ns = sample.count.into());
         share(rest[0], samples.iter_mut().map(|sample| &mut sample.wall_ns).collect());
         parts.extend(samples);
         parts.extend([unplaced(Activity::RunQueue, rest[1]), unplaced(Activity::Unknown, rest[2])]);

@@ -1,7 +1,6 @@
 //! One JVM under trace.
 
 mod agent;
-mod naming_limit;
 mod polling;
 mod records;
 mod remounts;
@@ -17,7 +16,6 @@ use std::sync::Weak;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use self::naming_limit::NamingLimit;
 use self::polling::Polling;
 use self::slow::VirtualThreads;
 use self::warnings::{Limit, Warnings};
@@ -66,7 +64,6 @@ pub struct Traced {
     index: u32,
     jvm: Rc<Hotspot>,
     namer: Namer,
-    naming_limit: NamingLimit,
     threads: Threads,
     scheduler: Scheduler,
     slow: SlowCalls,
@@ -131,7 +128,6 @@ impl Traced {
             Scheduler::new(settings, shared.host, fastrand::u64(..), shared.unpaused(now_ns));
         let mut traced = Self {
             namer: Namer::new(pid, jvm.clone()),
-            naming_limit: NamingLimit::new(options.budget, shared.unpaused(now_ns)),
             requests: Requests::new(jvm.clone(), shared.context_keys.clone()),
             threads: Threads::new(label.clone(), index),
             ledger: Ledger::new(pid, now_ns),
@@ -201,8 +197,7 @@ impl Traced {
     /// The previous poll was at `polled_ns`.
     fn poll_changes(&mut self, shared: &mut Shared, polled_ns: u64, now_ns: u64) {
         self.ledger.follow_cpu(now_ns);
-        let naming_periods = self.naming_limit.periods(shared.unpaused(now_ns));
-        shared.kernel.tables.thin(self.index, shared.thinning.least_periods(), naming_periods);
+        shared.kernel.tables.set_least_periods(self.index, shared.thinning.least_periods());
         self.scheduler.set_busy_cores(self.ledger.busy_cores, shared.unpaused(now_ns));
         self.limit_event_samples(shared, now_ns.saturating_sub(polled_ns), now_ns);
         self.threads.is_sparing = self.polling.is_sparing(now_ns);

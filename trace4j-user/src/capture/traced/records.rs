@@ -8,10 +8,10 @@ use trace4j_ebpf::tables::CERTAIN;
 use super::{Drawn, Traced, waking_loader_ns};
 use crate::capture::calls::NamedCall;
 use crate::capture::headway::Reading;
+use crate::capture::losses;
 use crate::capture::shared::Shared;
 use crate::capture::threads::NameSource;
 use crate::capture::window::{NamedWait, OpenWindow};
-use crate::capture::{losses, thread_cpu_ns};
 use crate::naming::{Code, NamedStack, PhysicalFrame};
 use crate::recording::{CodeBody, CodePosition, FrameKind, Record, Sample, SampleContext};
 use crate::text::IN_KERNEL;
@@ -48,7 +48,6 @@ impl Traced {
     }
 
     fn on_stack(&mut self, shared: &mut Shared, head: &StackHead, frames: &[Frame]) {
-        let start_cpu_ns = self.naming_limit.times_next().then(thread_cpu_ns);
         let stack = self.namer.stack(frames, head.end, &mut shared.paths, &mut shared.native);
         self.losses.add(losses::UNNAMED_FRAMES, stack.unnamed_frames);
         if self.namer.take_saw_unloading() || stack.unnamed_frames != 0 {
@@ -61,13 +60,7 @@ impl Traced {
                 }
                 self.sent_paths.insert(head.path, stack.path)
             }
-            _ => {
-                self.on_sample(shared, head, frames.first(), stack);
-                if let Some(cost_ns) = start_cpu_ns.map(|start_ns| thread_cpu_ns() - start_ns) {
-                    let now_ns = shared.unpaused(head.head.time_ns);
-                    self.naming_limit.pay(cost_ns, self.ledger.busy_cores, now_ns);
-                }
-            }
+            _ => self.on_sample(shared, head, frames.first(), stack),
         }
     }
 
@@ -107,7 +100,7 @@ impl Traced {
             Some((code, CodePosition { compile_id: top.id, offset_bytes }))
         });
         if !on_event {
-            self.note_sample_of_work(shared, (tid, time_ns), (&stack, head.periods as u32));
+            self.note_sample_of_work(shared, (tid, time_ns), (&stack, head.periods));
         }
         self.schedule_by_sample(shared, head, stack.java_frames);
 

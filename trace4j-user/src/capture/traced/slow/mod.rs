@@ -223,7 +223,7 @@ impl Traced {
         &mut self,
         shared: &mut Shared,
         (tid, time_ns): (u32, u64),
-        (stack, periods): (&NamedStack, u32),
+        (stack, periods): (&NamedStack, u64),
     ) {
         let sample = Part::sample(stack.path.clone(), periods);
         self.virtual_threads.note_sample(tid, time_ns, &sample);
