@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::View;
 use super::paths::{Site, java_frames};
+use super::sample_count::SampleCount;
 use crate::recording::{Frame, FrameKind, MethodId, StackId, ThreadRole, Tier, Trace};
 
 /// CPU time by what the threads are for.
@@ -44,7 +45,7 @@ pub(super) struct Sampled {
 pub(super) struct Profile<'a> {
     trace: &'a Trace,
     pub split: TimeSplit,
-    pub samples: u64,
+    pub samples: SampleCount,
     /// The time of each distinct stack that has a Java frame.
     pub stacks: Vec<(StackId, f64)>,
     pub methods: FxHashMap<MethodId, Sampled>,
@@ -53,7 +54,7 @@ pub(super) struct Profile<'a> {
 impl<'a> Profile<'a> {
     pub(super) fn new(view: &'a View) -> Self {
         let trace = &view.trace;
-        let (mut split, mut samples) = (TimeSplit::default(), 0);
+        let (mut split, mut samples) = (TimeSplit::default(), SampleCount::default());
         let mut stack_ns = vec![0.0; trace.stack_count()];
         for sample in view.samples_of_any_method() {
             let time_ns = view.sample_ns(sample) as f64;
@@ -68,7 +69,7 @@ impl<'a> Profile<'a> {
             if is_java {
                 stack_ns[sample.stack.index()] += time_ns;
             }
-            samples += 1;
+            samples.add(sample);
         }
         let stacks = (0..).map(StackId).zip(stack_ns).filter(|(_, ns)| *ns > 0.0).collect();
         let mut profile = Self { trace, split, samples, stacks, methods: FxHashMap::default() };

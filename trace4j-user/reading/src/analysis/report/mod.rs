@@ -182,7 +182,7 @@ impl Report {
             unit: metric.unit(),
             duration_ns: view.duration_ns(),
             jvms: view.jvms().map(hosted).collect(),
-            samples: facts.profile.samples,
+            samples: facts.profile.samples.all,
             invocations: methods.iter().map(|row| row.figures.calls.invocations).sum(),
             cpu: facts.profile.split,
             gc_pauses: view.gc_pauses().count(),

@@ -8,6 +8,7 @@ use crate::analysis::paths::{Site, chain, java_frames, place_sites, shortened};
 use crate::analysis::profile::{most_first, ratio, summed};
 use crate::analysis::report::MethodRow;
 use crate::analysis::report::charges::Charge;
+use crate::analysis::sample_count::SampleCount;
 use crate::analysis::waiting::is_idle;
 use crate::recording::{MethodId, Owner, StackId};
 use crate::text::percent;
@@ -107,17 +108,18 @@ impl Finder<'_> {
             charge.stacks.iter().map(move |stack| (stack.id, charge.method == method))
         });
         let is_its = FxHashMap::from_iter(charges);
-        let (mut its, mut all) = ([0.0; 3], [0.0; 3]);
+        let (mut its, mut counts) = ([0.0; 3], [SampleCount::default(); 3]);
         for sample in view.samples() {
             let Some(&is_its) = is_its.get(&sample.stack) else { continue };
             let elapsed_ns = sample.time_ns.saturating_sub(view.start_ns()) as f64;
             let third = ((3.0 * ratio(elapsed_ns, view.duration_ns() as f64)) as usize).min(2);
             its[third] += f64::from(u8::from(is_its));
-            all[third] += 1.0;
+            counts[third].add(sample);
         }
+        let (all, effective) = (counts.map(|it| it.all as f64), counts.map(|it| it.effective()));
         let [early, middle, late] = [0, 1, 2].map(|third| ratio(its[third], all[third]));
         let pooled = ratio(its[0] + its[2], all[0] + all[2]);
-        let error = (pooled * (1.0 - pooled) * (1.0 / all[0] + 1.0 / all[2])).sqrt();
+        let error = (pooled * (1.0 - pooled) * (1.0 / effective[0] + 1.0 / effective[2])).sqrt();
         let is_steady = early > 0.0 && early < middle && middle < late + 2.0 * error;
         (is_steady && late >= MIN_RISE * early && late - early > MIN_RISE_ERRORS * error)
             .then_some([early, late])
