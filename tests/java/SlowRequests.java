@@ -19,6 +19,7 @@ import java.util.concurrent.locks.LockSupport;
  *   <li>"loop": on a thread that never idles.
  *   <li>"events": in an event loop, whose idle waits in a selector are short.
  *   <li>"client": in a loop that pauses briefly between requests.
+ *   <li>"chatty": the same, with thousands of pauses a second.
  *   <li>"healthy": none, among timers and threads that poll.
  *   <li>"fresh": each slow one on a thread of its own.
  *   <li>"incident": none, but 500 requests wait for a monitor that "refresher" holds for 2 s.
@@ -65,6 +66,9 @@ public final class SlowRequests {
         break;
       case "client":
         client();
+        break;
+      case "chatty":
+        chatty();
         break;
       case "healthy":
         healthy();
@@ -159,6 +163,15 @@ public final class SlowRequests {
     while (Driver.running()) {
       serve(nextKind());
       Driver.sleep(3);
+    }
+  }
+
+  private static void chatty() {
+    Driver.ready();
+    for (long requests = 0; Driver.running(); requests++) {
+      serve(nextKind());
+      Driver.sink = requests;
+      LockSupport.parkNanos(20_000);
     }
   }
 

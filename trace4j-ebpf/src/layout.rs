@@ -137,7 +137,7 @@ pub struct JvmLayout {
 impl JvmLayout {
     /// Tells a method from one that is later loaded at the same addresses, as happens within
     /// milliseconds where classes of one shape come and go. The random bits of the class's name
-    /// alone would confuse one pair in 65,536, so its end counts too: generated names differ there.
+    /// alone would confuse one pair in 65,536, so its address and its end count too.
     #[inline(never)]
     pub fn method_id(&self, machine: impl Machine, const_method: u64) -> u32 {
         let pool: u64 = machine.value(at(const_method, self.const_method_pool));
@@ -152,6 +152,6 @@ impl JvmLayout {
         // The index of the method's name follows. A class may come back with other methods.
         let size_and_name: u32 = machine.value(at(const_method, self.const_method_code_size));
         let shape = u64::from(field(self.symbol_hash)) << 32 | u64::from(size_and_name);
-        (mix(mix(mix(0, const_method), end), shape) >> 32) as u32
+        (mix(mix(mix(mix(0, const_method), name), end), shape) >> 32) as u32
     }
 }

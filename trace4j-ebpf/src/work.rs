@@ -35,8 +35,9 @@ const TAKING_WORK_NS: u64 = 100_000;
 /// Far less than the time between two samples, in which a change goes unseen too.
 const BRIEF_NS: u64 = 1_000_000;
 
-/// After so many brief pauses in a row, the next is expected to be brief as well.
-const TRUSTED_PAUSES: u32 = 16;
+/// After a longer pause, so many for each `BRIEF_NS` of it are observed, up to a limit.
+const OBSERVED_PAUSES: u64 = 16;
+const MOST_OBSERVED_PAUSES: u64 = 1024;
 
 /// A moment, with the thread's time off the CPU up to then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -70,7 +71,7 @@ shared_enum!(
 pub struct Piece {
     /// It began no earlier.
     pub began: Mark,
-    /// When it was first seen.
+    /// When it was first seen, or the last moment since at which a new call may have gone unseen.
     pub seen_ns: u64,
     pub origin: Origin,
     pub serial: u32,
@@ -172,8 +173,8 @@ pub struct Work {
     hides_changes: u64,
     collections: u32,
     pub is_preempted: u32,
-    /// In a row, up to the last one. Idle sleeps do not count.
-    brief_pauses: u32,
+    /// So many brief pauses must pass before the next is expected to be brief too.
+    pauses_to_observe: u32,
     /// Nonzero if it has left the CPU since the loop's frame was last read.
     is_unobserved: u32,
     /// The stack pointer at its last sleep that was not idle.
@@ -228,7 +229,7 @@ impl Work {
     /// For a thread that is seen for the first time. What it has not run, it is taken to have slept.
     #[inline(always)]
     pub fn adopt(&mut self, start_ns: u64, cpu_ns: u64, now_ns: u64) {
-        self.thread_start_ns = start_ns;
+        (self.thread_start_ns, self.pauses_to_observe) = (start_ns, OBSERVED_PAUSES as u32);
         self.woke.time_ns = start_ns;
         self.brief.piece.began.time_ns = start_ns;
         self.last.time_ns = now_ns;
@@ -323,10 +324,10 @@ impl Work {
     #[inline(always)]
     fn begin_after_change(&mut self, now_ns: u64) {
         self.count_if_missed();
-        let has_just_woken = self.last.cpu_ns().wrapping_sub(self.woke.cpu_ns()) < TAKING_WORK_NS;
-        let is_first = has_just_woken && self.brief.piece.origin == Origin::IDLE;
         // The change may have come before the pauses that went unobserved.
         let began = if self.is_unobserved != 0 { self.brief.piece.began } else { self.last };
+        let has_just_woken = began.cpu_ns().wrapping_sub(self.woke.cpu_ns()) < TAKING_WORK_NS;
+        let is_first = has_just_woken && self.brief.piece.origin == Origin::IDLE;
         self.begin(if is_first { Origin::IDLE } else { Origin::CHANGE }, now_ns);
         self.brief.piece.began = began;
     }
@@ -358,8 +359,7 @@ impl Work {
         holds(machine, stack, check)
     }
 
-    /// `registers` must be up to date. Returns whether it goes to sleep at an idle place; if it
-    /// does not, it is to be observed.
+    /// `registers` must be up to date. Returns whether it goes to sleep at an idle place.
     #[inline(always)]
     pub fn leave_cpu(
         &mut self,
@@ -380,32 +380,42 @@ impl Work {
         is_idle
     }
 
-    /// After [`Work::leave_cpu`], unless that was idle. Reading the loop's frame is the dearest part
-    /// of a switch, so a thread whose pauses are brief is spared it while its piece is young.
+    /// After [`Work::leave_cpu`], in place of [`Work::observe`] if it returns true. Reading the
+    /// loop's frame is the dearest part of a switch, and tells little while a piece is young.
     #[inline(always)]
-    pub fn skips_observing(&mut self) -> bool {
-        let (piece, sp) = (&self.brief.piece, self.registers.sp);
-        // A slow call most often begins with a sleep, and this keeps its start exact.
-        let is_routine = self.is_preempted != 0
-            || core::mem::replace(&mut self.sleep_sp, sp) == sp && piece.origin != Origin::IDLE;
-        let is_skipped = is_routine
-            && self.brief_pauses >= TRUSTED_PAUSES
+    pub fn try_to_pause_unobserved(&mut self) -> bool {
+        let (piece, is_preempted) = (&self.brief.piece, self.is_preempted != 0);
+        // The first sleep at a place may begin a slow call, whose start has to stay exact. So may
+        // any sleep of a task that began with a wake-up.
+        let is_routine_sleep = self.sleep_sp == self.registers.sp && piece.origin != Origin::IDLE;
+        if !is_preempted {
+            self.sleep_sp = self.registers.sp;
+        }
+        let is_unobserved = (is_preempted || is_routine_sleep)
+            && self.pauses_to_observe == 0
             && self.orders.loop_frame.guard.height_bytes != 0
             && self.brief.left_ns.wrapping_sub(piece.began.time_ns) < BRIEF_NS;
-        if is_skipped {
+        if is_unobserved {
             (self.is_unobserved, self.last.time_ns) = (1, self.brief.left_ns);
         }
-        is_skipped
+        is_unobserved
     }
 
+    /// For a pause that was no idle sleep.
     #[inline(always)]
     fn note_pause(&mut self, away_ns: u64, now_ns: u64) {
-        let is_brief = away_ns < BRIEF_NS;
-        self.brief_pauses = if is_brief { self.brief_pauses.wrapping_add(1) } else { 0 };
-        if !is_brief && core::mem::take(&mut self.is_unobserved) != 0 {
-            // Nothing can show any more whether the next call seen began before the pause or after.
+        if away_ns < BRIEF_NS {
+            self.pauses_to_observe = self.pauses_to_observe.saturating_sub(1);
+            return;
+        }
+        let pauses = (away_ns / (BRIEF_NS / OBSERVED_PAUSES)).min(MOST_OBSERVED_PAUSES);
+        self.pauses_to_observe = self.pauses_to_observe.max(pauses as u32);
+        // A followed call must not be ended by a change that came before it.
+        if self.is_unobserved != 0 && (self.fingerprint == 0 || self.orders.is_followed != 0) {
+            // Nothing will show whether the next call seen began before the pause or after it.
             let piece = &mut self.brief.piece;
-            (piece.origin, piece.seen_ns, self.fingerprint) = (Origin::CHANGE, now_ns, 0);
+            (piece.origin, piece.seen_ns) = (Origin::CHANGE, now_ns);
+            (self.fingerprint, self.is_unobserved) = (0, 0);
         }
     }
 

@@ -91,7 +91,7 @@ pub fn leave_cpu(thread: &ThreadEntry, task: Task, is_preempted: bool, now_ns: u
     if work.has_overdue_probe() {
         give_up_probe(thread, work, now_ns);
     }
-    (work.orders.is_followed != 0 || !is_idle && !work.skips_observing())
+    (work.orders.is_followed != 0 || !is_idle && !work.try_to_pause_unobserved())
         && begin_pause(thread, work, is_idle, now_ns)
 }
 

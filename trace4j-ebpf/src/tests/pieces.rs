@@ -80,7 +80,7 @@ impl Thread {
     /// As the tracepoint's program does it. Returns whether the pause went unobserved.
     fn pause(&mut self, is_preempted: bool, at_ns: u64, away_ns: u64) -> bool {
         assert!(!self.work.leave_cpu(&self.words, &STACK, is_preempted, at_ns));
-        let is_skipped = self.work.skips_observing();
+        let is_skipped = self.work.try_to_pause_unobserved();
         if !is_skipped {
             self.see_at_ns(at_ns);
         }
@@ -191,8 +191,8 @@ fn a_call_among_unobserved_pauses_begins_within_its_pieces_bounds() {
         let start_ns = now_ns + 5_000;
         thread.set(TASK, task);
         now_ns = start_ns;
-        // One call in a hundred pauses for long, and then goes on.
-        let aways_ns: &[u64] = if random.u8(..100) == 0 { &[8 * MS; 3] } else { &[20_000] };
+        // One call in a thousand pauses for long, and then goes on.
+        let aways_ns: &[u64] = if random.u16(..1000) == 0 { &[8 * MS; 3] } else { &[20_000] };
         for away_ns in aways_ns {
             skipped += u32::from(thread.pause(random.bool(), now_ns + 5_000, *away_ns));
             now_ns += 5_000 + away_ns;

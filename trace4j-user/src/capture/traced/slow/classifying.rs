@@ -63,7 +63,8 @@ impl Traced {
         }
         if has_cpu(&work) {
             let (time_ns, snapshot) = worker.latest.clone()?;
-            if time_ns > work.brief.piece.began.time_ns {
+            let piece = work.brief.piece;
+            if time_ns > piece.began.time_ns && time_ns >= piece.seen_ns {
                 self.follow(shared, worker, &work, (&snapshot, None), now_ns);
             }
             return Some(());
