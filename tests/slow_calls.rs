@@ -34,8 +34,8 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Newest, "in_a_loop_that_pauses", |jdk| {
         caught(requests(jdk, "client")?, 15.0)
     });
-    suite.per_jdk(Jdks::Newest, "in_a_loop_that_pauses_all_the_time", |jdk| {
-        caught(requests(jdk, "chatty")?, 15.0)
+    suite.per_jdk(Jdks::Newest, "on_a_saturated_pool_with_brief_waits", |jdk| {
+        caught(requests(jdk, "chatty")?, 2.0)
     });
     suite.per_jdk(Jdks::Newest, "on_new_threads", |jdk| caught(requests(jdk, "fresh")?, 2.0));
     suite.per_jdk(Jdks::Newest, "one_without_a_watch_is_listed_once", without_a_watch);

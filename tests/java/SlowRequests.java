@@ -16,10 +16,10 @@ import java.util.concurrent.locks.LockSupport;
  * <ul>
  *   <li>"pool": on 16 threads that share 5,000 requests a second.
  *   <li>"saturated": on two threads of a pool that always has work.
+ *   <li>"chatty": the same, and each request first waits for a moment.
  *   <li>"loop": on a thread that never idles.
  *   <li>"events": in an event loop, whose idle waits in a selector are short.
  *   <li>"client": in a loop that pauses briefly between requests.
- *   <li>"chatty": the same, with thousands of pauses a second.
  *   <li>"healthy": none, among timers and threads that poll.
  *   <li>"fresh": each slow one on a thread of its own.
  *   <li>"incident": none, but 500 requests wait for a monitor that "refresher" holds for 2 s.
@@ -34,6 +34,7 @@ public final class SlowRequests {
 
   private static long nextSlowNs = Long.MAX_VALUE;
   private static int slowRequests;
+  private static long firstWaitNs;
 
   private SlowRequests() {}
 
@@ -58,6 +59,10 @@ public final class SlowRequests {
       case "saturated":
         saturated();
         break;
+      case "chatty":
+        firstWaitNs = 20_000;
+        saturated();
+        break;
       case "loop":
         loop();
         break;
@@ -66,9 +71,6 @@ public final class SlowRequests {
         break;
       case "client":
         client();
-        break;
-      case "chatty":
-        chatty();
         break;
       case "healthy":
         healthy();
@@ -163,15 +165,6 @@ public final class SlowRequests {
     while (Driver.running()) {
       serve(nextKind());
       Driver.sleep(3);
-    }
-  }
-
-  private static void chatty() {
-    Driver.ready();
-    for (long requests = 0; Driver.running(); requests++) {
-      serve(nextKind());
-      Driver.sink = requests;
-      LockSupport.parkNanos(20_000);
     }
   }
 
@@ -289,6 +282,9 @@ public final class SlowRequests {
   }
 
   static void handle(int kind, long slowMs) {
+    if (firstWaitNs != 0) {
+      LockSupport.parkNanos(firstWaitNs);
+    }
     Driver.spin(50_000);
     if (kind == 1) {
       Driver.spin(slowMs * MILLISECOND);
