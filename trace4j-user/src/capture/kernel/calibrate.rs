@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use memmap2::MmapOptions;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{Pid, gettid};
 use perf_event::events::Breakpoint;
 use perf_event::{Builder, Counter};
@@ -145,11 +146,15 @@ impl Kernel {
         sampler.enable()?;
         let (mut gaps_ns, mut last_ns) = (Vec::with_capacity(TICKS_TO_TIME), now_ns());
         let deadline_ns = last_ns + 100 * TICKS_TO_TIME as u64 * period_ns;
+        let mut preemptions = own_preemptions()?;
         while gaps_ns.len() < TICKS_TO_TIME && last_ns < deadline_ns {
             let gap_ns = now_ns() - last_ns;
             last_ns += gap_ns;
             if gap_ns > trap_ns / 2 {
-                gaps_ns.push(gap_ns);
+                // On a busy host other threads leave more gaps than the ticks do, and longer ones.
+                let before = std::mem::replace(&mut preemptions, own_preemptions()?);
+                gaps_ns.extend((preemptions == before).then_some(gap_ns));
+                last_ns = now_ns();
             }
         }
         ensure!(!gaps_ns.is_empty(), "the CPU clock event does not tick here");
@@ -191,6 +196,10 @@ impl Kernel {
         sched_setaffinity(own, &anywhere)?;
         trap_ns
     }
+}
+
+fn own_preemptions() -> Result<i64> {
+    Ok(getrusage(UsageWho::RUSAGE_THREAD)?.involuntary_context_switches())
 }
 
 /// Reads a file in memory, with and without a watchpoint that never fires.
