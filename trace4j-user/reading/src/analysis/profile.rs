@@ -86,6 +86,11 @@ impl<'a> Profile<'a> {
         ratio(time_ns, self.split.application_ns)
     }
 
+    /// How many independent samples a time rests on.
+    pub(super) fn samples_in(&self, time_ns: f64) -> f64 {
+        ratio(time_ns, self.split.total_ns()) * self.samples.effective()
+    }
+
     /// Adds up the time of the Java frames that have the same key.
     pub(super) fn group_by<K: Eq + Hash>(
         &self,

@@ -173,8 +173,7 @@ pub(super) fn estimates(view: &View, metric: Metric) -> Result<Side<'_>> {
         }
     })?;
     let ids: FxHashSet<_> = gathered.keys().chain(profile.methods.keys()).copied().collect();
-    let samples =
-        ratio(profile.split.application_ns, profile.split.total_ns()) * profile.samples.effective();
+    let samples = profile.samples_in(profile.split.application_ns);
     let running = running_tiers(&view.trace, &profile);
     let estimate = |id: MethodId| {
         let Gathered { invocations, runs, tiers, blocked_ns, trap_ns } =

@@ -134,8 +134,7 @@ impl Finder<'_> {
     }
 
     fn samples_in(&self, time_ns: f64) -> f64 {
-        let profile = &self.facts.profile;
-        ratio(time_ns, profile.split.total_ns()) * profile.samples.effective()
+        self.facts.profile.samples_in(time_ns)
     }
 
     /// Whether there are enough calls, and enough at stake, to say how they vary.
