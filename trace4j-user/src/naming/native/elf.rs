@@ -164,13 +164,20 @@ impl<'a> Elf<'a> {
 
         // Of a function's aliases keep the public one: `malloc`, not `__libc_malloc`.
         let names = self.contents::<u8>(names_section)?;
-        functions.sort_by_cached_key(|function| {
+        let obscurity = |function: &Function| {
             let name = names.iter().skip(function.name_offset as usize).take(64);
             let underscores = name.clone().take_while(|byte| **byte == b'_').count();
-            let length = name.take_while(|byte| !matches!(byte, 0 | b'@')).count();
-            (function.address, underscores as u8, length as u8)
+            (underscores, name.take_while(|byte| !matches!(byte, 0 | b'@')).count())
+        };
+        // The loader waits for this while classes may unload, so only aliases' names are read.
+        functions.sort_by_key(|function| function.address);
+        functions.dedup_by(|alias, kept| {
+            let is_alias = alias.address == kept.address;
+            if is_alias && obscurity(alias) < obscurity(kept) {
+                std::mem::swap(alias, kept);
+            }
+            is_alias
         });
-        functions.dedup_by_key(|function| function.address);
         functions.shrink_to_fit();
         Some((functions, names_section.sh_offset.get(LE)))
     }
