@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use trace4j::recording::{Overhead, Tier, Trace};
 
@@ -25,13 +25,14 @@ pub fn trials() -> Vec<Trial> {
     suite.per_jdk(Jdks::Main, "no_signal_while_tracing", no_signal);
     suite.per_jdk(Jdks::Main, "no_agent_loads_nothing", no_agent_loads_nothing);
     suite.per_jdk(Jdks::Main, "budget_on_a_5ns_method", |jdk| {
-        within_budget(jdk, "5", "dontinline", &[], |_| Ok(()))
+        within_budget(jdk, "5", "dontinline", &[], has_samples, |_| Ok(()))
     });
     for nanoseconds in ["5", "50"] {
         let name = format!("budget_on_a_named_{nanoseconds}ns_method");
         suite.per_jdk(Jdks::Main, &name, move |jdk| too_short_to_resolve(jdk, nanoseconds));
     }
     suite.per_jdk(Jdks::Main, "budget_on_a_named_inlined_method", inlined_target);
+    suite.per_jdk(Jdks::Main, "a_window_of_one_call_traps_for_no_more", first_window);
     suite.into_trials()
 }
 
@@ -104,12 +105,21 @@ fn no_agent_loads_nothing(jdk: &Jdk) -> Result<()> {
     session.finish().map(drop)
 }
 
+fn has_samples(trace: &Trace) -> bool {
+    !trace.samples.is_empty()
+}
+
+fn has_calls(trace: &Trace) -> bool {
+    trace.invocation_count != 0
+}
+
 /// A host that stalls the CPU inside a probe can triple one run's account, so three are made.
 fn within_budget(
     jdk: &Jdk,
     size_ns: &str,
     inlining: &str,
     options: &[&str],
+    is_under_way: fn(&Trace) -> bool,
     check: fn(&Recording) -> Result<()>,
 ) -> Result<()> {
     let java = jdk.program("Tiny")?.args([size_ns]).only_tier(Tier::C2).out_of_line("Tiny::batch");
@@ -117,7 +127,7 @@ fn within_budget(
     let recorder = recorder.options(options).options(["--pausable"]).with_exact_budget();
     let [spent_percent, slowdown] = median_of_runs(3, || {
         let mut session = recorder.begin()?;
-        session.wait_for_trace(|trace| Ok(!trace.samples.is_empty()))?;
+        session.wait_for_trace(|trace| Ok(is_under_way(trace)))?;
         let turns = Turns::take(&mut session.tracer)?;
         let recording = session.finish()?;
         check(&recording)?;
@@ -134,7 +144,7 @@ fn within_budget(
 }
 
 fn too_short_to_resolve(jdk: &Jdk, size_ns: &str) -> Result<()> {
-    within_budget(jdk, size_ns, "dontinline", &["--method", "Tiny.mix"], |recording| {
+    within_budget(jdk, size_ns, "dontinline", &["--method", "Tiny.mix"], has_samples, |recording| {
         recording.calls_of("Tiny.mix", 30)?;
         let report = recording.read_with("report", &[])?;
         let says_so = report.contains("resol");
@@ -144,7 +154,8 @@ fn too_short_to_resolve(jdk: &Jdk, size_ns: &str) -> Result<()> {
 }
 
 fn inlined_target(jdk: &Jdk) -> Result<()> {
-    within_budget(jdk, "50", "inline", &["--method", "Tiny.mix"], |recording| {
+    // The host is timed only after a second, and its first windows spend that second's savings.
+    within_budget(jdk, "50", "inline", &["--method", "Tiny.mix"], has_calls, |recording| {
         ensure!(recording.calls_of("Tiny.mix", 0)?.is_empty(), "an inlined method has invocations");
         let report = recording.read_with("report", &[])?;
         let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -157,4 +168,25 @@ fn inlined_target(jdk: &Jdk) -> Result<()> {
         ensure!(says_where, "the report does not say where the method went:\n{report}");
         Ok(())
     })
+}
+
+/// With `--depth`, a first window takes one call, to learn where calls return.
+fn first_window(jdk: &Jdk) -> Result<()> {
+    let java = jdk.program("Tiny")?.args(["50"]).only_tier(Tier::C2).out_of_line("Tiny::*");
+    // A sample would show that too.
+    let options = ["--method", "Tiny.mix", "--depth", "2", "--frequency", "1"];
+    let recorder = Recorder::attached(java).options(options);
+    let [traps] = median_of_runs(3, || {
+        let mut session = recorder.begin()?;
+        session.wait_for_trace(|trace| Ok(has_calls(trace)))?;
+        let mut traps = None;
+        session.finish()?.trace()?.for_each_window(|window, calls| {
+            if calls.len() == 1 {
+                traps.get_or_insert(window.probe_ns as f64 / f64::from(window.trap_cost_ns));
+            }
+        })?;
+        Ok([traps.context("no window had one call")?])
+    })?;
+    ensure!(traps <= 30.0, "one call cost as much as {traps:.0} traps");
+    Ok(())
 }
