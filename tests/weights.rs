@@ -9,6 +9,8 @@ use crate::support::{
 
 const TOLERANCE: f64 = 0.1;
 const RUNS: usize = 3;
+/// Half of that mean rests on some 60 long calls a run.
+const RUNS_FOR_A_SAMPLED_TAIL: usize = 5;
 const FIGURES: [&str; 4] = ["count", "mean", "p50", "p99"];
 
 pub fn trials() -> Vec<Trial> {
@@ -30,13 +32,15 @@ pub fn trials() -> Vec<Trial> {
 fn paced_calls(jdk: &Jdk) -> Result<()> {
     let java = jdk.program("Tail")?.args(["paced"]).out_of_line("Tail::*").out_of_line("Driver::*");
     let options = ["--method", "Tail.serve", "--frequency", "1000", "--budget", "10%"];
-    let [count, ..] = shares_of_truth(&java, &options)?;
+    let [count, ..] = shares_of_truth(&java, &options, RUNS)?;
     ensure_close("count in %", count, 100.0, 2.0 * TOLERANCE)
 }
 
 fn all_calls(jdk: &Jdk, pattern: &str, options: &[&str]) -> Result<()> {
     let java = jdk.program("Tail")?.args([pattern]).out_of_line("Tail::*").out_of_line("Driver::*");
-    let figures = FIGURES.into_iter().zip(shares_of_truth(&java, options)?);
+    let rests_on_few = pattern == "tail" && !options.contains(&"--method");
+    let runs = if rests_on_few { RUNS_FOR_A_SAMPLED_TAIL } else { RUNS };
+    let figures = FIGURES.into_iter().zip(shares_of_truth(&java, options, runs)?);
     // All four are shown before any fails the test.
     let checks: Vec<_> = figures
         .map(|(name, percent)| ensure_close(&format!("{name} in %"), percent, 100.0, TOLERANCE))
@@ -45,8 +49,8 @@ fn all_calls(jdk: &Jdk, pattern: &str, options: &[&str]) -> Result<()> {
 }
 
 /// The median of each figure, as a percentage of the true one.
-fn shares_of_truth(java: &Java, options: &[&str]) -> Result<[f64; 4]> {
-    median_of_runs(RUNS, || {
+fn shares_of_truth(java: &Java, options: &[&str], runs: usize) -> Result<[f64; 4]> {
+    median_of_runs(runs, || {
         let recorder = Recorder::launched(java.clone()).options(options);
         // Samples fall into the probes too, so a count from them alone rises with the budget.
         let is_named = options.contains(&"--method");
