@@ -36,7 +36,8 @@ let showsLibraries = false;
 
 /** With its start or its end unknown, a length is only a lower bound. @param {SlowCall} call */
 export function lengthOf({ wallNs, minNs, maxNs, exit }) {
-  const isOpen = wallNs === minNs && (maxNs === null || maxNs > minNs * 1.1);
+  const mayBeLonger = maxNs === null || maxNs > wallNs * 1.1;
+  const isOpen = mayBeLonger && (wallNs === minNs || exit === "unseen");
   return (isOpen || exit === "unfinished" ? "≥ " : "") + amount(wallNs, "ns");
 }
 

@@ -110,7 +110,7 @@ function drawGroups() {
     `${counted(count, "call")} of ${amount(thresholdNs, "ns")} or more,`,
     `${amount(wallNs, "ns")} in all, over the whole page.`,
     others > 0 && `Left out: ${counted(others, key)} with ${percent(otherShare)}.`,
-    notFollowed > 0 && `Up to ${notFollowed} more were not followed.`,
+    notFollowed > 0 && `Not followed: ${counted(notFollowed, "possible slow call")}.`,
   ];
   fill(
     byId("slow-causes"),

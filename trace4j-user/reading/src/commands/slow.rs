@@ -143,7 +143,10 @@ pub(super) fn write_causes(page: &mut Page, view: &View, causes: &[Cause], most:
         page.table(&table);
     }
     if let missed @ 1.. = view.lost(crate::recording::WORK_NOT_FOLLOWED) {
-        let words = format!("Up to {missed} more were not followed, and are not listed.");
+        let words = format!(
+            "Possible slow calls that were not followed, and so are neither listed nor filtered: \
+             {missed}."
+        );
         page.say("  ", Tone::Plain, &words);
     }
     if shown.iter().any(|cause| cause.lacks_inlined_frames) {
@@ -193,10 +196,11 @@ fn ending(exit: SlowExit) -> &'static str {
     }
 }
 
-/// A length whose start is not known is only a lower bound.
-pub(super) fn length(wall_ns: u64, (min_ns, max_ns): (u64, Option<u64>)) -> String {
-    let is_lower_bound = wall_ns == min_ns
-        && max_ns.is_none_or(|max_ns| max_ns > min_ns.saturating_add(min_ns / 10));
+/// A length whose start or end is not known is only a lower bound.
+pub(super) fn length(wall_ns: u64, (min_ns, max_ns): (u64, Option<u64>), exit: SlowExit) -> String {
+    let may_be_longer = max_ns.is_none_or(|max_ns| max_ns > wall_ns.saturating_add(wall_ns / 10));
+    let is_lower_bound = exit == SlowExit::Unfinished
+        || may_be_longer && (wall_ns == min_ns || exit == SlowExit::Unseen);
     format!("{}{}", if is_lower_bound { "≥ " } else { "" }, duration(wall_ns as f64))
 }
 
@@ -213,7 +217,7 @@ fn write_calls(page: &mut Page, view: &View, calls: &[&Slow<'_>], count: usize) 
         let figures = vec![
             slow.id.to_string(),
             format!("{:.3} s", call.end_ns.saturating_sub(trace.start_ns) as f64 / 1e9),
-            length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns)),
+            length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns), call.exit),
             duration(slow.cpu_ns() as f64),
             ending(call.exit).into(),
             trace.thread(call.thread).name.clone(),
@@ -231,7 +235,7 @@ pub(super) fn write_call(page: &mut Page, view: &View, call: &CallRow) {
     };
     let (at_s, length) = (
         call.end_ns.saturating_sub(view.trace.start_ns) as f64 / 1e9,
-        length(call.wall_ns, (call.wall_min_ns, call.wall_max_ns)),
+        length(call.wall_ns, (call.wall_min_ns, call.wall_max_ns), call.exit),
     );
     let about =
         format!("{length} on {}, {} at {at_s:.3} s ({bounds})", call.thread, ending(call.exit));
@@ -283,5 +287,23 @@ fn add_branch(
     if !shown.is_empty() && share(rest_ns) >= LEAST_SHARE / 10.0 {
         let words = if others.is_empty() { "itself" } else { "the rest" };
         table.push(Row { tone: Tone::Faint, ..row(rest_ns, level + 1, words) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_is_a_lower_bound_where_the_call_may_have_gone_on_unseen() {
+        const MS: u64 = 1_000_000;
+        let is_marked = |min_ms: u64, max_ms: u64, exit| {
+            length(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit).starts_with('≥')
+        };
+        assert!(is_marked(40, 100, SlowExit::Unseen));
+        assert!(is_marked(40, 70, SlowExit::Unfinished));
+        assert!(is_marked(70, 100, SlowExit::Return));
+        assert!(!is_marked(40, 72, SlowExit::Unseen));
+        assert!(!is_marked(40, 80, SlowExit::Return));
     }
 }

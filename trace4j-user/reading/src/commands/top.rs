@@ -188,7 +188,8 @@ impl Frame {
                 _ => self.clock(call.end_ns).strftime("%T%.3f").to_string(),
             };
             let pid = (self.report.jvms.len() > 1).then(|| trace.jvm(thread.jvm).pid.to_string());
-            let length = slow::length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns));
+            let length =
+                slow::length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns), call.exit);
             let figures = vec![ended, length, pid.unwrap_or_default(), thread.name.clone()];
             let tone = list(self.slow_item(slow));
             table.push(Row { tone, ..slow::call_row(figures, trace, slow) });

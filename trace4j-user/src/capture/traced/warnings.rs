@@ -41,8 +41,8 @@ impl Limit {
                  --budget times more"
             }
             Self::Upkeep => {
-                "catching slow calls and taking samples leave little of the budget, or none, so few \
-                 calls are timed; a higher --budget times more"
+                "catching slow calls and taking samples leave little of the budget, or none, so \
+                 fewer calls are timed; a higher --budget times more"
             }
             Self::Churn => {
                 "warning: threads or classes come and go faster than the budget can follow, so \
