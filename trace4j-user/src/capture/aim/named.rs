@@ -470,9 +470,8 @@ fn plan_window(aim: &Aim<'_>, history: &History, nests: bool) -> Option<WindowPl
         plan.kernel.idle_ticks = SAMPLES_BEFORE_SLOTS_EXPIRE;
     }
     // A short first window shows where the calls return, which allows a better one.
-    // It is planned anew, since a full window goes on trapping up to the limits of its length.
-    if slots.is_empty() && (nests || !is_exact(&plan)) && aim.length > 1 {
-        return plan_window(&Aim { length: 1, ..*aim }, history, nests);
+    if slots.is_empty() && (nests || !is_exact(&plan)) {
+        plan.shorten_to_one_call();
     }
     Some(plan)
 }

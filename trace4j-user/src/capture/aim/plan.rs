@@ -61,6 +61,17 @@ impl WindowPlan {
         inner.for_each(|watch| watch.limit = watch.limit.min(most));
     }
 
+    /// A full window goes on trapping up to its limits, so they shrink too. Mounts come at their own
+    /// rate while it waits for the call.
+    pub(super) fn shorten_to_one_call(&mut self) {
+        let planned_calls = std::mem::replace(&mut self.kernel.length, 1) + SPARE_TRAPS;
+        for watch in &mut self.kernel.watches[..self.watch_count] {
+            if !matches!(watch.role, Role::MOUNT | Role::ECHO_AFTER | Role::ECHO_BEFORE) {
+                watch.limit = watch.limit.div_ceil(planned_calls) * (1 + SPARE_TRAPS);
+            }
+        }
+    }
+
     /// Adds a watch, if a register is left for it.
     fn add(&mut self, watch: Watch) {
         let is_new = self.watches().iter().all(|known| known.address != watch.address);

@@ -169,7 +169,7 @@ impl<'a> Elf<'a> {
             let underscores = name.clone().take_while(|byte| **byte == b'_').count();
             (underscores, name.take_while(|byte| !matches!(byte, 0 | b'@')).count())
         };
-        // The loader waits for this while classes may unload, so only aliases' names are read.
+        // The loader waits for this while classes may unload, so only aliases' names are scanned.
         functions.sort_by_key(|function| function.address);
         functions.dedup_by(|alias, kept| {
             let is_alias = alias.address == kept.address;
