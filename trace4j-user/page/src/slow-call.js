@@ -38,7 +38,9 @@ let showsLibraries = false;
 export function lengthOf({ wallNs, minNs, maxNs, exit }) {
   const mayBeLonger = maxNs === null || maxNs > wallNs * 1.1;
   const isOpen = mayBeLonger && (wallNs === minNs || exit === "unseen");
-  return (isOpen || exit === "unfinished" ? "≥ " : "") + amount(wallNs, "ns");
+  if (!isOpen && exit !== "unfinished") return amount(wallNs, "ns");
+  // A start is exact if it is the earliest possible one. Any other may be too early.
+  return `≥ ${amount(maxNs === wallNs ? wallNs : minNs, "ns")}`;
 }
 
 /** @param {Branch} branch @param {Branch} [folded] its caller, where that has no row */

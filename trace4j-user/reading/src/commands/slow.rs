@@ -143,10 +143,8 @@ pub(super) fn write_causes(page: &mut Page, view: &View, causes: &[Cause], most:
         page.table(&table);
     }
     if let missed @ 1.. = view.lost(crate::recording::WORK_NOT_FOLLOWED) {
-        let words = format!(
-            "Possible slow calls that were not followed, and so are neither listed nor filtered: \
-             {missed}."
-        );
+        let words =
+            format!("Possible slow calls that were not followed, before any filter: {missed}.");
         page.say("  ", Tone::Plain, &words);
     }
     if shown.iter().any(|cause| cause.lacks_inlined_frames) {
@@ -199,9 +197,11 @@ fn ending(exit: SlowExit) -> &'static str {
 /// A length whose start or end is not known is only a lower bound.
 pub(super) fn length(wall_ns: u64, (min_ns, max_ns): (u64, Option<u64>), exit: SlowExit) -> String {
     let may_be_longer = max_ns.is_none_or(|max_ns| max_ns > wall_ns.saturating_add(wall_ns / 10));
-    let is_lower_bound = exit == SlowExit::Unfinished
+    let is_open = exit == SlowExit::Unfinished
         || may_be_longer && (wall_ns == min_ns || exit == SlowExit::Unseen);
-    format!("{}{}", if is_lower_bound { "≥ " } else { "" }, duration(wall_ns as f64))
+    // A start is exact if it is the earliest possible one. Any other may be too early.
+    let least_ns = if max_ns == Some(wall_ns) { wall_ns } else { min_ns };
+    if is_open { format!("≥ {}", duration(least_ns as f64)) } else { duration(wall_ns as f64) }
 }
 
 fn write_calls(page: &mut Page, view: &View, calls: &[&Slow<'_>], count: usize) {
@@ -230,6 +230,7 @@ fn write_calls(page: &mut Page, view: &View, calls: &[&Slow<'_>], count: usize) 
 pub(super) fn write_call(page: &mut Page, view: &View, call: &CallRow) {
     let least = duration(call.wall_min_ns as f64);
     let bounds = match call.wall_max_ns {
+        Some(_) if call.exit == SlowExit::Unfinished => format!("proven: {least} or more"),
         Some(max_ns) => format!("proven: {least} to {}", duration(max_ns as f64)),
         None => "its start is unknown".into(),
     };
@@ -297,13 +298,14 @@ mod tests {
     #[test]
     fn a_length_is_a_lower_bound_where_the_call_may_have_gone_on_unseen() {
         const MS: u64 = 1_000_000;
-        let is_marked = |min_ms: u64, max_ms: u64, exit| {
-            length(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit).starts_with('≥')
+        let shown = |min_ms: u64, max_ms: u64, exit| {
+            length(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit)
         };
-        assert!(is_marked(40, 100, SlowExit::Unseen));
-        assert!(is_marked(40, 70, SlowExit::Unfinished));
-        assert!(is_marked(70, 100, SlowExit::Return));
-        assert!(!is_marked(40, 72, SlowExit::Unseen));
-        assert!(!is_marked(40, 80, SlowExit::Return));
+        assert_eq!(shown(40, 100, SlowExit::Unseen), "≥ 40.0 ms");
+        assert_eq!(shown(40, 70, SlowExit::Unfinished), "≥ 70.0 ms");
+        assert_eq!(shown(40, 75, SlowExit::Unfinished), "≥ 40.0 ms");
+        assert_eq!(shown(70, 100, SlowExit::Return), "≥ 70.0 ms");
+        assert_eq!(shown(40, 72, SlowExit::Unseen), "70.0 ms");
+        assert_eq!(shown(40, 80, SlowExit::Return), "70.0 ms");
     }
 }
