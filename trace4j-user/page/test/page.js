@@ -222,7 +222,7 @@ const SCENARIOS = {
     await shows(page, "#slow-tree", /Session\.send .*Socket\.read .*waiting for a socket/);
 
     await press(page, "j");
-    await shows(page, "#slow-call", /≥ 100 ms on main, still running/);
+    await shows(page, "#slow-call", /≥ 99\.0 ms on main, still running/);
     await press(page, "Escape", "n");
     assert.equal(await rows("#slow-calls").count(), 6);
     await page.evaluate(() => modules["./state.js"].update({ range: [0.5e9, 2.5e9] }));
