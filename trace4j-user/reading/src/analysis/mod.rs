@@ -17,7 +17,6 @@ mod profile;
 mod ranges;
 pub mod report;
 pub(crate) mod request_filter;
-mod sample_count;
 mod shape;
 #[doc(hidden)]
 pub mod slow;

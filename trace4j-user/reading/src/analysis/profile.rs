@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::View;
 use super::paths::{Site, java_frames};
-use super::sample_count::SampleCount;
-use crate::recording::{Frame, FrameKind, MethodId, StackId, ThreadRole, Tier, Trace};
+use crate::recording::{Frame, FrameKind, MethodId, SampleCount, StackId, ThreadRole, Tier, Trace};
 
 /// CPU time by what the threads are for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -10,6 +10,7 @@ mod model;
 mod other_costs;
 mod pod;
 mod request;
+mod sample_count;
 mod sampling;
 mod slow;
 mod stacks;
@@ -30,6 +31,7 @@ pub use other_costs::{COMPILATIONS_UNREAD, OtherCosts, START_UP_NS};
 pub use pod::Pod;
 #[doc(hidden)]
 pub use request::{Request, Served};
+pub(crate) use sample_count::SampleCount;
 #[doc(hidden)]
 pub use sampling::{
     CallSpan, Draw, EARLY_NS, INTERPRETER_SLOWDOWN, InProgress, MAX_WALKED_FRAMES, Reach,

@@ -125,3 +125,26 @@ fn a_mean_allocation_that_rests_on_one_call_is_a_range() {
     assert_eq!(shown(300).unwrap(), "300 B");
     assert!(shown(8_000_000).unwrap().contains('–'));
 }
+
+#[test]
+fn a_few_samples_that_stand_for_most_of_the_time_leave_a_count_unsure() {
+    let width = |periods: &[u64]| {
+        let mut made = Synthetic::new();
+        for (index, periods) in (0..).zip(periods) {
+            (0..*periods).for_each(|_| made.samples(START_NS + index * 10 * MS, 1, "A.work"));
+        }
+        for second in 0..20 {
+            let call = |at| made.call("A.work", START_NS + second * SECOND + at * MS, 200 * US);
+            let calls = (0..16).map(call).collect();
+            let window = Window { selection: Selection::Sampled, ..made.window_of(calls) };
+            made.writer.push_drawn(window, Draw::new(Trigger::Sample, 0.05, 1.0));
+        }
+        let report = report(made, Metric::Wall);
+        let Interval { low, high } = row(&report, "A.work").figures.calls.bounds.calls;
+        high / low
+    };
+    // Four samples hold half of the time, which is as sure as 16 samples alike.
+    let unequal = width(&[&[1; 400][..], &[100; 4]].concat());
+    assert!((unequal / width(&[50; 16]) - 1.0).abs() < 0.05, "{unequal}");
+    assert!(unequal > 1.5 * width(&[2; 400]), "{unequal}");
+}

@@ -55,7 +55,8 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     );
     let (seen, sampled) = (total(&evidence.parts, Part::seen), &evidence.sampled);
     let all_ns = sampled.frames * jvm.period_ns;
-    let noise = (2.0 * sampled.samples.sqrt() + 3.0) / sampled.samples.max(1.0);
+    let samples = sampled.samples.effective();
+    let noise = (2.0 * samples.sqrt() + 3.0) / samples.max(1.0);
     let most_ns = all_ns + noise * all_ns.max(jvm.period_ns) + jvm.unknown * jvm.period_ns;
     // A file without a single sample may have been made without the sampler.
     let most_ns = if jvm.count == 0.0 { jvm.thread_ns } else { most_ns };
@@ -87,7 +88,7 @@ pub(super) fn count(evidence: &mut Evidence, jvm: &Samples) -> BySamples {
     let other_ns = (cpu_ns - sampled.slow_cpu_ns).max(jvm.period_ns.min(cpu_ns));
     let others = other_ns / known_share / body_ns / (1.0 + long.odds);
     let calls = (others + evidence.rare_slow_calls().len() as f64).max(seen.calls);
-    let own_samples = sampled.samples * (tiers_ns - sampled.slow_cpu_ns) / all_ns.max(1.0);
+    let own_samples = samples * (tiers_ns - sampled.slow_cpu_ns) / all_ns.max(1.0);
     let (chance, down) = (1.96 / (own_samples + 0.5).sqrt(), poisson_down(own_samples));
     let doubted = up_for_shorter(1.0 - known_share);
     let unknown = doubted.hypot(up_for_shorter(1.0 - tiers_ns / all_ns.max(1.0)));

@@ -101,7 +101,7 @@ fn other_share(evidence: &Evidence, shares: &[Load]) -> Option<Count> {
         |it: &Load| it.early_cpu_ns / call.early_cpu_ns - it.spanned_cpu_ns / call.spanned_cpu_ns;
     let squares: f64 = spanned().map(|share| residual(share).powi(2)).sum();
     let between = between_windows(squares, windows);
-    let early_samples = sampled.samples * sampled.early_frames / sampled.frames;
+    let early_samples = sampled.samples.effective() * sampled.early_frames / sampled.frames;
     let by_chance = 1.96 * ((1.0 - of_samples + 1.0 / early_samples) / early_samples).sqrt();
     // The late samples may be of short calls in busy spells that no window met, or that probes change.
     let probes = 2.0 * call.trap_ns / call.spanned_cpu_ns;

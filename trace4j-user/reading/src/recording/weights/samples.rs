@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::evidence::Evidence;
 use super::{MethodKey, Recorded, ThreadTime};
 use crate::recording::model::*;
+use crate::recording::sample_count::SampleCount;
 use crate::recording::sampling::pool_of;
 use crate::recording::slow::FIRST_VIRTUAL_TID;
 use crate::text::IN_KERNEL;
@@ -44,15 +45,15 @@ pub(super) struct Sampled {
     pub early_frames: f64,
     pub late_frames: f64,
     pub is_on_virtual_threads: bool,
-    /// Without the copies that stand for skipped samples, and the further frames of a recursion.
-    pub samples: f64,
+    /// Without the further frames of a recursion.
+    pub samples: SampleCount,
     /// A sample without the method between two with it proves that another call has begun.
     pub proven_calls: f64,
     pub is_recursive: bool,
     /// Of the time in the strata, what lies in slow calls that are counted apart.
     pub slow_cpu_ns: f64,
-    /// The sample that it was last in: its place among all, among the whole ones, and its time.
-    latest: Option<(usize, usize, u64)>,
+    /// The sample that it was last in: its place among all, and among the whole ones.
+    latest: Option<(usize, usize)>,
 }
 
 impl Sampled {
@@ -72,11 +73,12 @@ impl Sampled {
         if let Some(stratum) = self.stratum_at(tier, sample.time_ns) {
             self.strata[stratum].cpu_ns += cpu_ns;
         }
-        let latest = self.latest.replace((index, whole_index, sample.time_ns));
-        self.is_recursive |= latest.is_some_and(|(before, ..)| before == index);
-        self.samples += f64::from(latest.is_none_or(|(.., time_ns)| time_ns != sample.time_ns));
-        self.proven_calls +=
-            f64::from(latest.is_none_or(|(_, before, _)| before + 1 < whole_index));
+        let latest = self.latest.replace((index, whole_index));
+        match latest.is_some_and(|(before, _)| before == index) {
+            true => self.is_recursive = true,
+            false => self.samples.add(sample),
+        }
+        self.proven_calls += f64::from(latest.is_none_or(|(_, before)| before + 1 < whole_index));
     }
 }
 

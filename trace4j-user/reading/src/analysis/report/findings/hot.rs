@@ -8,9 +8,8 @@ use crate::analysis::paths::{Site, chain, java_frames, place_sites, shortened};
 use crate::analysis::profile::{most_first, ratio, summed};
 use crate::analysis::report::MethodRow;
 use crate::analysis::report::charges::Charge;
-use crate::analysis::sample_count::SampleCount;
 use crate::analysis::waiting::is_idle;
-use crate::recording::{MethodId, Owner, StackId};
+use crate::recording::{MethodId, Owner, SampleCount, StackId};
 use crate::text::percent;
 
 const HOT_SHARE: f64 = 0.1;

@@ -1,11 +1,10 @@
 //! How much evidence a run of samples is, where some are copies that stand for skipped ones.
 
-use super::profile::ratio;
-use crate::recording::Sample;
+use super::model::Sample;
 
 /// It takes samples in the order of the trace, in which copies follow their original.
 #[derive(Clone, Copy, Default)]
-pub(super) struct SampleCount {
+pub(crate) struct SampleCount {
     pub all: u64,
     /// Of the periods that each original stands for.
     squares: f64,
@@ -23,7 +22,7 @@ impl SampleCount {
 
     /// So many independent samples would be as sure: Kish's effective sample size.
     pub fn effective(&self) -> f64 {
-        ratio((self.all as f64).powi(2), self.squares)
+        (self.all as f64).powi(2) / self.squares.max(1.0)
     }
 }
 
