@@ -12,8 +12,8 @@ import { NONE, SCOPE, derived, state, update, watch } from "./state.js";
 /** @import { Key } from "./state.js" */
 
 /**
- * @typedef {{words: string, blamed: string} &
- *   Record<"share" | "calls" | "medianNs" | "maxNs" | "example", number>} Group
+ * @typedef {{words: string, blamed: string, lengths: [median: string, max: string]} &
+ *   Record<"share" | "calls" | "example", number>} Group
  */
 
 /**
@@ -93,14 +93,14 @@ function drawGroups() {
   const { count, thresholdNs, wallNs, notFollowed, endpoints } = data.slow;
   const { key, title, groups, others } = grouping();
   const regroup = () => update({ byEndpoint: !state.byEndpoint });
-  const rows = groups.map(({ words, blamed, share, calls, medianNs, maxNs }, index) =>
+  const rows = groups.map(({ words, blamed, share, calls, lengths }, index) =>
     row(
       () => chooseGroup(index),
       [
         [meter(share), percent(share)],
         [calls.toLocaleString("en")],
-        [amount(medianNs, "ns")],
-        [amount(maxNs, "ns")],
+        [lengths[0]],
+        [lengths[1]],
         [element("bdi", "", words), " ", element("bdi", "quiet", blamed)],
       ],
     ),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::input::Input;
 use super::page::{Page, Row, Table, Tone, print_json};
 use crate::analysis::slow::{
-    CallRow, Cause, Endpoint, Node, Slow, causes, endpoints, slow_calls, threshold_ns,
+    CallRow, Cause, Endpoint, Length, Node, Slow, causes, endpoints, slow_calls, threshold_ns,
 };
 use crate::analysis::{View, ratio, short_name};
 use crate::recording::{SlowExit, Trace};
@@ -74,14 +74,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         write_calls(&mut page, &view, &longest, calls.len());
     }
     if let Some(slow) =
-        calls.iter().find(|slow| Some(slow.id) == causes.first().map(|it| it.example))
+        calls.iter().find(|slow| Some(slow.id) == causes.first().map(|it| it.lengths.example))
     {
         write_call(&mut page, &view, &slow.row(&view.trace));
     }
     if calls.len() > 1 {
         page.blank();
-        let other =
-            causes.get(1).map_or(longest.first().map_or(calls[0].id, |it| it.id), |it| it.example);
+        let other = causes
+            .get(1)
+            .map_or(longest.first().map_or(calls[0].id, |it| it.id), |it| it.lengths.example);
         let next = format!(
             "Another call's tree: trace4j slow {} --call {other}",
             args.input.as_typed(&view)
@@ -121,13 +122,13 @@ pub(super) fn write_causes(page: &mut Page, view: &View, causes: &[Cause], most:
         Table::new(&["share", "calls", "median", "max", "example", "cause"], &["max", "example"]);
     let (shown, others) = causes.split_at(most.min(causes.len()));
     for cause in shown {
-        let (median, max) = (duration(cause.median_ns as f64), duration(cause.max_ns as f64));
+        let [median, max] = cause.lengths.in_words();
         let figures = vec![
             percent(cause.share),
             cause.calls.to_string(),
             median,
             max,
-            cause.example.to_string(),
+            cause.lengths.example.to_string(),
         ];
         let place = cause.frame.as_ref().map(|site| format!(" in {site}")).unwrap_or_default();
         let remark = cause.holder.as_ref().map(|holder| holder.in_words()).or(cause.peer.clone());
@@ -165,9 +166,14 @@ pub(super) fn write_endpoints(page: &mut Page, endpoints: &[Endpoint], most: usi
     );
     let (shown, others) = endpoints.split_at(most.min(endpoints.len()));
     for it in shown {
-        let [median, max] = [it.median_ns, it.max_ns].map(|ns| duration(ns as f64));
-        let figures =
-            vec![percent(it.share), it.calls.to_string(), median, max, it.example.to_string()];
+        let [median, max] = it.lengths.in_words();
+        let figures = vec![
+            percent(it.share),
+            it.calls.to_string(),
+            median,
+            max,
+            it.lengths.example.to_string(),
+        ];
         let row = Row::new(figures, it.endpoint.as_deref().unwrap_or("none known"));
         table.push(Row { remark: format!("({})", it.cause), ..row });
     }
@@ -194,16 +200,6 @@ fn ending(exit: SlowExit) -> &'static str {
     }
 }
 
-/// A length whose start or end is not known is only a lower bound.
-pub(super) fn length(wall_ns: u64, (min_ns, max_ns): (u64, Option<u64>), exit: SlowExit) -> String {
-    let may_be_longer = max_ns.is_none_or(|max_ns| max_ns > wall_ns.saturating_add(wall_ns / 10));
-    let is_open = exit == SlowExit::Unfinished
-        || may_be_longer && (wall_ns == min_ns || exit == SlowExit::Unseen);
-    // A start is exact if it is the earliest possible one. Any other may be too early.
-    let least_ns = if max_ns == Some(wall_ns) { wall_ns } else { min_ns };
-    if is_open { format!("≥ {}", duration(least_ns as f64)) } else { duration(wall_ns as f64) }
-}
-
 fn write_calls(page: &mut Page, view: &View, calls: &[&Slow<'_>], count: usize) {
     if calls.is_empty() {
         return;
@@ -217,7 +213,7 @@ fn write_calls(page: &mut Page, view: &View, calls: &[&Slow<'_>], count: usize) 
         let figures = vec![
             slow.id.to_string(),
             format!("{:.3} s", call.end_ns.saturating_sub(trace.start_ns) as f64 / 1e9),
-            length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns), call.exit),
+            Length::of(call).in_words(),
             duration(slow.cpu_ns() as f64),
             ending(call.exit).into(),
             trace.thread(call.thread).name.clone(),
@@ -236,7 +232,7 @@ pub(super) fn write_call(page: &mut Page, view: &View, call: &CallRow) {
     };
     let (at_s, length) = (
         call.end_ns.saturating_sub(view.trace.start_ns) as f64 / 1e9,
-        length(call.wall_ns, (call.wall_min_ns, call.wall_max_ns), call.exit),
+        Length::new(call.wall_ns, (call.wall_min_ns, call.wall_max_ns), call.exit).in_words(),
     );
     let about =
         format!("{length} on {}, {} at {at_s:.3} s ({bounds})", call.thread, ending(call.exit));
@@ -288,24 +284,5 @@ fn add_branch(
     if !shown.is_empty() && share(rest_ns) >= LEAST_SHARE / 10.0 {
         let words = if others.is_empty() { "itself" } else { "the rest" };
         table.push(Row { tone: Tone::Faint, ..row(rest_ns, level + 1, words) });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_length_is_a_lower_bound_where_the_call_may_have_gone_on_unseen() {
-        const MS: u64 = 1_000_000;
-        let shown = |min_ms: u64, max_ms: u64, exit| {
-            length(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit)
-        };
-        assert_eq!(shown(40, 100, SlowExit::Unseen), "≥ 40.0 ms");
-        assert_eq!(shown(40, 70, SlowExit::Unfinished), "≥ 70.0 ms");
-        assert_eq!(shown(40, 75, SlowExit::Unfinished), "≥ 40.0 ms");
-        assert_eq!(shown(70, 100, SlowExit::Return), "≥ 70.0 ms");
-        assert_eq!(shown(40, 72, SlowExit::Unseen), "70.0 ms");
-        assert_eq!(shown(40, 80, SlowExit::Return), "70.0 ms");
     }
 }

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::report::{MethodRow, Report};
-use crate::analysis::slow::{Slow, endpoints, slow_calls, threshold_ns};
+use crate::analysis::slow::{Length, Slow, endpoints, slow_calls, threshold_ns};
 use crate::analysis::{Filter, Metric, View, ratio, short_name};
 use crate::commands::input::OwnChoice;
 use crate::commands::page::{Page, Row, Table, Tone, counted};
@@ -188,8 +188,7 @@ impl Frame {
                 _ => self.clock(call.end_ns).strftime("%T%.3f").to_string(),
             };
             let pid = (self.report.jvms.len() > 1).then(|| trace.jvm(thread.jvm).pid.to_string());
-            let length =
-                slow::length(call.wall_ns(), (call.wall_min_ns, call.wall_max_ns), call.exit);
+            let length = Length::of(call).in_words();
             let figures = vec![ended, length, pid.unwrap_or_default(), thread.name.clone()];
             let tone = list(self.slow_item(slow));
             table.push(Row { tone, ..slow::call_row(figures, trace, slow) });

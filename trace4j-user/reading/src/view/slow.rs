@@ -58,13 +58,14 @@ pub fn pack(view: &View, number_of: impl Fn(JvmId) -> u32) -> Value {
 /// The calls of these causes, each with its cause's index. The causes take turns, so that a common
 /// one crowds no other out: each gives its example, and then its calls from the longest down.
 fn by_merit<'a>(calls: &'a [Slow<'a>], causes: &[Cause]) -> Vec<(usize, &'a Slow<'a>)> {
-    let index_of = |slow: &Slow<'_>| causes.iter().position(|cause| cause.example == slow.id);
+    let index_of =
+        |slow: &Slow<'_>| causes.iter().position(|cause| cause.lengths.example == slow.id);
     let indexes = calls.iter().filter_map(|slow| Some((slow.cause, index_of(slow)?)));
     let indexes = FxHashMap::from_iter(indexes);
     let mut all =
         Vec::from_iter(calls.iter().filter_map(|it| Some((*indexes.get(&it.cause)?, it))));
     all.sort_by_key(|&(cause, it)| {
-        (cause, it.id != causes[cause].example, Reverse(it.call.wall_ns()))
+        (cause, it.id != causes[cause].lengths.example, Reverse(it.call.wall_ns()))
     });
     let mut turns =
         Vec::from_iter(all.chunk_by(|a, b| a.0 == b.0).flat_map(|own| own.iter().enumerate()));
@@ -86,9 +87,8 @@ fn cause(cause: &Cause) -> Value {
         "blamed": text(&blamed.unwrap_or_default()),
         "share": cause.share,
         "calls": cause.calls,
-        "medianNs": cause.median_ns,
-        "maxNs": cause.max_ns,
-        "example": cause.example,
+        "lengths": cause.lengths.in_words(),
+        "example": cause.lengths.example,
     })
 }
 
@@ -98,9 +98,8 @@ fn endpoint(endpoint: &Endpoint) -> Value {
         "blamed": text(&endpoint.cause),
         "share": endpoint.share,
         "calls": endpoint.calls,
-        "medianNs": endpoint.median_ns,
-        "maxNs": endpoint.max_ns,
-        "example": endpoint.example,
+        "lengths": endpoint.lengths.in_words(),
+        "example": endpoint.lengths.example,
     })
 }
 

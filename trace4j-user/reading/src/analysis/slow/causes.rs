@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{HolderRow, Slow, total_ns};
+use super::{HolderRow, Lengths, Slow, total_ns};
 use crate::analysis::paths::Site;
 use crate::analysis::{lacks_inlined_frames, ratio, short_name};
 use crate::recording::*;
@@ -26,10 +26,8 @@ pub struct Cause {
     /// Of its calls, whole; and that as a share of all slow calls'.
     pub wall_ns: u64,
     pub share: f64,
-    pub median_ns: u64,
-    pub max_ns: u64,
-    /// The id of its median call.
-    pub example: usize,
+    #[serde(flatten)]
+    pub lengths: Lengths,
     /// These two are the ones with the most of its time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<HolderRow>,
@@ -74,7 +72,7 @@ pub fn causes(trace: &Trace, calls: &[Slow<'_>]) -> Vec<Cause> {
     let all_ns = total_ns(&calls);
     calls.sort_by_key(|slow| (slow.cause, slow.call.wall_ns()));
     let cause = |calls: &[&Slow<'_>]| {
-        let (key, median) = (calls[0].cause, calls[(calls.len() - 1) / 2]);
+        let key = calls[0].cause;
         let is_there = |part: &&SlowPart| {
             part.activity == key.activity
                 && trace.charged_frame(part.stack).map(|it| it.method) == key.method
@@ -99,9 +97,7 @@ pub fn causes(trace: &Trace, calls: &[Slow<'_>]) -> Vec<Cause> {
             calls: calls.len(),
             wall_ns: total_ns(calls),
             share: ratio(total_ns(calls) as f64, all_ns as f64),
-            median_ns: median.call.wall_ns(),
-            max_ns: calls[calls.len() - 1].call.wall_ns(),
-            example: median.id,
+            lengths: Lengths::of(calls),
             holder: holder.map(|holder| HolderRow::new(trace, &holder)),
             peer: heaviest(peers.map(|part| (&part.peer, part.wall_ns))).cloned(),
             lacks_inlined_frames: heaviest(

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::causes::heaviest;
-use super::{Slow, total_ns};
+use super::{Lengths, Slow, total_ns};
 use crate::analysis::ratio;
 use crate::recording::Trace;
 
@@ -15,10 +15,8 @@ pub(crate) struct Endpoint {
     /// Of its calls; and that as a share of all slow calls'.
     pub wall_ns: u64,
     pub share: f64,
-    pub median_ns: u64,
-    pub max_ns: u64,
-    /// The id of its median call.
-    pub example: usize,
+    #[serde(flatten)]
+    pub lengths: Lengths,
     /// The one with the most of its time.
     pub cause: String,
 }
@@ -32,17 +30,14 @@ pub(crate) fn endpoints(trace: &Trace, calls: &[Slow<'_>]) -> Vec<Endpoint> {
     let all_ns = total_ns(&calls);
     calls.sort_by_key(|slow| (&slow.call.request().endpoint, slow.call.wall_ns()));
     let endpoint = |calls: &[&Slow<'_>]| {
-        let median = calls[(calls.len() - 1) / 2];
         let cause = heaviest(calls.iter().map(|slow| (slow.cause, slow.call.wall_ns())));
         Endpoint {
-            endpoint: median.call.request().endpoint.clone(),
+            endpoint: calls[0].call.request().endpoint.clone(),
             calls: calls.len(),
             wall_ns: total_ns(calls),
             share: ratio(total_ns(calls) as f64, all_ns as f64),
-            median_ns: median.call.wall_ns(),
-            max_ns: calls[calls.len() - 1].call.wall_ns(),
-            example: median.id,
-            cause: cause.unwrap_or(median.cause).in_words(trace),
+            lengths: Lengths::of(calls),
+            cause: cause.unwrap_or(calls[0].cause).in_words(trace),
         }
     };
     let groups = calls.chunk_by(|a, b| a.call.request().endpoint == b.call.request().endpoint);

@@ -2,12 +2,15 @@
 
 mod causes;
 mod endpoints;
+mod lengths;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 pub use causes::{Cause, CauseKey, causes};
 pub(crate) use endpoints::{Endpoint, endpoints};
+pub(crate) use lengths::Length;
+pub use lengths::Lengths;
 use serde::Serialize;
 pub(crate) use tree::Node;
 

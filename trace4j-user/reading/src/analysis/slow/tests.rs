@@ -38,7 +38,7 @@ fn add_call(made: &mut Synthetic, exit: SlowExit, at_ms: u64, parts: &[(Activity
 fn listed(view: &View) -> Vec<String> {
     let causes = causes(&view.trace, &Vec::from_iter(slow_calls(view)));
     Vec::from_iter(
-        causes.iter().map(|it| format!("{} {}, as in {}", it.calls, it.cause, it.example)),
+        causes.iter().map(|it| format!("{} {}, as in {}", it.calls, it.cause, it.lengths.example)),
     )
 }
 
@@ -114,4 +114,34 @@ fn a_call_that_is_listed_again_counts_once() {
     add_call(&mut made, SlowExit::Return, 900, &[(Activity::Lock, "app.Cart.sum", 50)]);
     let view = made.open();
     assert_eq!(Vec::from_iter(slow_calls(&view).map(|it| it.call.wall_ns() / MS)), [300, 100, 50]);
+}
+
+#[test]
+fn a_length_is_a_lower_bound_where_the_call_may_have_gone_on_unseen() {
+    let shown = |min_ms: u64, max_ms: u64, exit| {
+        Length::new(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit).in_words()
+    };
+    assert_eq!(shown(40, 100, SlowExit::Unseen), "≥ 40.0 ms");
+    assert_eq!(shown(40, 70, SlowExit::Unfinished), "≥ 70.0 ms");
+    assert_eq!(shown(40, 75, SlowExit::Unfinished), "≥ 40.0 ms");
+    assert_eq!(shown(70, 100, SlowExit::Return), "≥ 70.0 ms");
+    assert_eq!(shown(40, 72, SlowExit::Unseen), "70.0 ms");
+    assert_eq!(shown(40, 80, SlowExit::Return), "70.0 ms");
+}
+
+#[test]
+fn calls_that_are_still_running_leave_a_median_or_a_maximum_open() {
+    let shown = |calls: &[(SlowExit, u64)]| {
+        let mut made = Synthetic::new();
+        for (index, (exit, time_ms)) in (0..).zip(calls) {
+            add_call(&mut made, *exit, 1000 * index, &[(Activity::Lock, "app.Cart.sum", *time_ms)]);
+        }
+        let view = made.open();
+        causes(&view.trace, &Vec::from_iter(slow_calls(&view)))[0].lengths.in_words().join(", ")
+    };
+    let (ended, running) = (SlowExit::Return, SlowExit::Unfinished);
+    assert_eq!(shown(&[(ended, 50), (ended, 60), (ended, 90)]), "60.0 ms, 90.0 ms");
+    assert_eq!(shown(&[(ended, 50), (ended, 60), (running, 90)]), "60.0 ms, ≥ 90.0 ms");
+    assert_eq!(shown(&[(running, 50), (ended, 60), (ended, 90)]), "≥ 60.0 ms, ≥ 90.0 ms");
+    assert_eq!(shown(&[(running, 50), (ended, 60), (ended, 62)]), "60.0 ms, ≥ 62.0 ms");
 }
