@@ -165,7 +165,7 @@ fn counted_and_kept(jdk: &Jdk) -> Result<[f64; 2]> {
     let mut ends_ns = Vec::from_iter(timed.map(|call| call.start_ns + call.wall_ns));
     // In some layouts of its code a call takes 13 traps, not 3, and the budget cannot pay for all.
     // Then the slow ones have to be caught as those of any other method are.
-    if recording.tracer.stderr.contains("too frequent to time them all") {
+    if recording.tracer.stderr.contains("watching for every named call would exceed") {
         let listed: Value = serde_json::from_str(&recording.read_with("slow", &["--json"])?)?;
         let listed = listed["calls"].as_array().into_iter().flatten();
         ends_ns.extend(listed.filter_map(|call| call["end_ns"].as_u64()));

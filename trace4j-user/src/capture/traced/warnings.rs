@@ -37,8 +37,8 @@ impl Limit {
                  rest on the samples; record for longer, or raise --frequency"
             }
             Self::Budget => {
-                "the named calls are too frequent to time them all, so they are sampled; a higher \
-                 --budget times more"
+                "watching for every named call would exceed the budget, so they are sampled; a \
+                 higher --budget times more"
             }
             Self::Upkeep => {
                 "catching slow calls and taking samples leave little of the budget, or none, so \
