@@ -250,7 +250,7 @@ const SCENARIOS = {
       "#slow-causes tbody tr:first-child",
       /60\.0% 3 200 ms 300 ms GET \/cart waiting for a monitor/,
     );
-    await shows(page, "#slow-causes", /10\.0% 1 100 ms 100 ms none known/);
+    await shows(page, "#slow-causes", /10\.0% 1 ≥ 99\.0 ms ≥ 99\.0 ms none known/);
     assert.ok((await page.locator("#slow-causes").innerText()).includes(HOSTILE));
     await page.locator("#slow-causes").getByText("POST /orders").click();
     await page.waitForFunction(() => location.hash.includes("endpoint=1"));
