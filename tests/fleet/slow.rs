@@ -50,6 +50,7 @@ fn fleet() -> Result<TempDir> {
     let mut batch = recording("job-0", "batch", "guest");
     let read = batch.part(Activity::File, "shop.Import.read:3;java.io.FileInputStream.read", 400);
     batch.call(0, SlowExit::Exception, vec![SlowPart { peer: ODD_PEER.into(), ..read }]);
+    batch.has_unknown_start();
     let starved = batch.part(Activity::RunQueue, "shop.Import.parse:9", 100);
     batch.call(1000, SlowExit::Return, vec![starved]);
     batch.save(&folder.path().join("job-0.t4j"))?;
@@ -73,7 +74,7 @@ fn check_ranking(server: &Server) -> Result<()> {
           "holder": { "thread": "refresher", "method": "shop.Cache.reload", "is_waker": false } },
         { "service": "batch", "kind": "file", "method": "shop.Import.read", "hosts": 1, "calls": 1,
           "wall_ns": 400 * MS, "share": 0.1, "median_ns": 400 * MS, "max_ns": 400 * MS,
-          "peer": ODD_PEER },
+          "median_at_least_ns": 400 * MS, "max_at_least_ns": 400 * MS, "peer": ODD_PEER },
         { "service": "batch", "kind": "run_queue", "hosts": 1, "calls": 1,
           "wall_ns": 100 * MS, "share": 0.025, "median_ns": 100 * MS, "max_ns": 100 * MS },
     ]});
@@ -83,6 +84,7 @@ fn check_ranking(server: &Server) -> Result<()> {
                    (held by refresher in shop.Cache.reload)";
     let plain = words.split_whitespace().collect::<Vec<_>>().join(" ");
     ensure!(plain.contains(monitor) && plain.contains("7 that ended, 4.00 s in all"), "{words}");
+    ensure!(plain.contains("1 ≥ 400 ms ≥ 400 ms waiting for a file"), "{words}");
     ensure!(words.contains("(/tmp/it's") && !words.contains('\x1b'), "{words:?}");
     Ok(())
 }

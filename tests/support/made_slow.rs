@@ -50,6 +50,12 @@ impl MadeSlow {
         });
     }
 
+    /// The last call was already running when its thread was first seen.
+    pub fn has_unknown_start(&mut self) {
+        let call = self.calls.last_mut().expect("there is a call");
+        (call.wall_min_ns, call.wall_max_ns) = (call.wall_ns(), None);
+    }
+
     /// The last call served a request of this trace, whose span's id is 7.
     pub fn serves(&mut self, trace: u128, endpoint: &str) {
         let ids = [format!("{trace:032x}"), format!("{:016x}", 7), endpoint.into()];

@@ -19,7 +19,7 @@ import { amount, counted, moment, percent, splitName } from "./format.js";
 /**
  * @typedef {Record<"id" | "cause" | "jvm" | "startNs" | "endNs" | "wallNs" | "minNs" | "cpuNs" |
  *   "otherWaits", number> & {thread: string, maxNs: number | null, exit: keyof typeof ENDINGS,
- *   callers: Path, waits: Wait[], tree: Branch, endpoint: number | null,
+ *   callers: Path, waits: Wait[], tree: Branch, endpoint: number | null, isOpen: boolean,
  *   request: [string, string][]}} SlowCall
  */
 
@@ -35,12 +35,8 @@ const FRAMES_AT_FIRST = 6;
 let showsLibraries = false;
 
 /** With its start or its end unknown, a length is only a lower bound. @param {SlowCall} call */
-export function lengthOf({ wallNs, minNs, maxNs, exit }) {
-  const mayBeLonger = maxNs === null || maxNs > wallNs * 1.1;
-  const isOpen = mayBeLonger && (wallNs === minNs || exit === "unseen");
-  if (!isOpen && exit !== "unfinished") return amount(wallNs, "ns");
-  // A start is exact if it is the earliest possible one. Any other may be too early.
-  return `≥ ${amount(maxNs === wallNs ? wallNs : minNs, "ns")}`;
+export function lengthOf({ wallNs, minNs, isOpen }) {
+  return isOpen ? `≥ ${amount(minNs, "ns")}` : amount(wallNs, "ns");
 }
 
 /** @param {Branch} branch @param {Branch} [folded] its caller, where that has no row */
@@ -123,7 +119,8 @@ function waitCard({ words, wallNs, count, peer, holder }) {
 function bounds({ minNs, maxNs, exit }) {
   const least = amount(minNs, "ns");
   if (maxNs === null) return `At least ${least}: nothing bounds its start.`;
-  return `Proven${exit === "unfinished" ? " so far" : ""}: ${least} to ${amount(maxNs, "ns")}.`;
+  if (exit === "unfinished") return `Proven: ${least} or more.`;
+  return `Proven: ${least} to ${amount(maxNs, "ns")}.`;
 }
 
 /** @param {SlowCall | undefined} call */

@@ -3,6 +3,11 @@
 use super::sql::{Name, fits_any};
 use crate::recording::RESOLUTION_NS;
 
+/// A slow call's figures for `Length::at_rank`, by the rule of `Length::new`. No upper bound is -1.
+const LENGTH_BOUNDS: &str = "arrayMap(ns -> toFloat64(ns), if(
+      (wall_max_ns < 0 OR wall_max_ns > 1.1 * wall_ns) AND (wall_ns = wall_min_ns OR exit = 'unseen'),
+      [wall_min_ns, wall_min_ns, toUInt64(wall_max_ns)], [wall_min_ns, wall_ns, wall_ns]))";
+
 /// A host is compared on a percentile only when it has timed enough calls to know it.
 const MIN_TIMED_FOR_P50: u32 = 100;
 const MIN_TIMED_FOR_P99: u32 = 1000;
@@ -193,12 +198,16 @@ LIMIT {limit}{each}",
             "SELECT {keys}, toUInt32(uniqExactMerge(part_hosts)) AS hosts,
   toFloat64(sum(part_calls)) AS sum_calls, toFloat64(sum(part_ns)) AS sum_wall_ns,
   toFloat64(medianExactMerge(part_walls)) AS median_ns, toFloat64(max(part_max_ns)) AS max_ns,
+  medianExactForEachMerge(part_bounds) AS median_bounds_ns,
+  maxForEach(part_max_bounds) AS max_bounds_ns,
   argMax([holder_role, holder_thread, holder_method, peer],
     (holder_role = 'holder' OR peer != '', holder_role = 'waker', part_ns)) AS blamed
 FROM (
   SELECT {selected}, holder_role, holder_thread, holder_method, peer,
     uniqExactState(cityHash64(host)) AS part_hosts, count() AS part_calls, sum(wall_ns) AS part_ns,
-    medianExactState(wall_ns) AS part_walls, max(wall_ns) AS part_max_ns
+    medianExactState(wall_ns) AS part_walls, max(wall_ns) AS part_max_ns,
+    medianExactForEachState({LENGTH_BOUNDS}) AS part_bounds,
+    maxForEach({LENGTH_BOUNDS}) AS part_max_bounds
   {source}
   GROUP BY {keys}, holder_role, holder_thread, holder_method, peer
 )

@@ -9,6 +9,7 @@ use super::query::Query;
 use super::report::{Keys, timestamp};
 use super::schema::SLOW_CALLS;
 use crate::analysis::ratio;
+use crate::analysis::slow::Length;
 use crate::recording::Activity;
 
 #[derive(Serialize)]
@@ -31,6 +32,11 @@ pub(crate) struct Cause {
     pub share: f64,
     pub median_ns: u64,
     pub max_ns: u64,
+    /// These two are given where calls of unknown length leave the figure open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median_at_least_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_at_least_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<Holder>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -62,6 +68,8 @@ struct Sums {
     sum_wall_ns: f64,
     median_ns: f64,
     max_ns: f64,
+    median_bounds_ns: [f64; 3],
+    max_bounds_ns: [f64; 3],
     /// The holder's role, thread and method, and the peer.
     blamed: [String; 4],
 }
@@ -84,6 +92,9 @@ impl Sums {
         let [role, thread, method, peer] = self.blamed;
         let holder = Holder { thread, method, is_waker: role == "waker" };
         let method = Some(self.cause_method).filter(|name| !name.is_empty());
+        let at_least_ns = |likeliest_ns: f64, bounds_ns: [f64; 3]| {
+            Length::at_rank(likeliest_ns as u64, bounds_ns.map(|ns| ns as u64)).at_least_ns
+        };
         Cause {
             keys: Keys { time: self.period.map(timestamp), method, ..self.keys },
             kind: self.cause_kind,
@@ -93,6 +104,8 @@ impl Sums {
             share: ratio(self.sum_wall_ns, all_ns),
             median_ns: self.median_ns as u64,
             max_ns: self.max_ns as u64,
+            median_at_least_ns: at_least_ns(self.median_ns, self.median_bounds_ns),
+            max_at_least_ns: at_least_ns(self.max_ns, self.max_bounds_ns),
             holder: (!role.is_empty()).then_some(holder),
             peer,
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::analysis::slow::{
-    Cause, Endpoint, Node, Slow, WaitRow, causes, endpoints, slow_calls, threshold_ns,
+    Cause, Endpoint, Length, Node, Slow, WaitRow, causes, endpoints, slow_calls, threshold_ns,
 };
 use crate::analysis::{Site, View};
 use crate::recording::{JvmId, Trace, WORK_NOT_FOLLOWED};
@@ -121,6 +121,7 @@ fn call(trace: &Trace, slow: &Slow<'_>, cause: usize, jvm: u32) -> Value {
         "startNs": row.start_ns.saturating_sub(trace.start_ns),
         "endNs": row.end_ns.saturating_sub(trace.start_ns),
         "wallNs": row.wall_ns,
+        "isOpen": Length::of(slow.call).at_least_ns.is_some(),
         "minNs": row.wall_min_ns,
         "maxNs": row.wall_max_ns,
         "cpuNs": row.cpu_ns,

@@ -2,6 +2,7 @@
 
 use trace4j_reading::commands::page::{Page, Row, Table, Tone};
 
+use crate::analysis::slow::Length;
 use crate::fleet::{Dimension, Query, SlowCalls};
 use crate::text::{duration, percent};
 
@@ -33,8 +34,9 @@ pub(super) fn write(page: &mut Page, slow: Option<&SlowCalls>, query: &Query) {
             if counts_hosts { cause.hosts.to_string() } else { String::new() },
             percent(cause.share),
             cause.calls.to_string(),
-            duration(cause.median_ns as f64),
-            duration(cause.max_ns as f64),
+            Length { likeliest_ns: cause.median_ns, at_least_ns: cause.median_at_least_ns }
+                .in_words(),
+            Length { likeliest_ns: cause.max_ns, at_least_ns: cause.max_at_least_ns }.in_words(),
         ]);
         let remark = match &cause.holder {
             Some(holder) => {

@@ -7,7 +7,7 @@ use crate::recording::{SlowCall, SlowExit};
 use crate::text::duration;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Length {
+pub struct Length {
     pub likeliest_ns: u64,
     /// What is proven, where the call may have been much longer than is likeliest.
     pub at_least_ns: Option<u64>,
@@ -22,9 +22,14 @@ impl Length {
         let is_open = exit == SlowExit::Unfinished
             || is_much_longer(max_ns.unwrap_or(u64::MAX), wall_ns)
                 && (wall_ns == min_ns || exit == SlowExit::Unseen);
-        // A start is exact if it is the earliest possible one. Any other may be too early.
-        let least_ns = if max_ns == Some(wall_ns) { wall_ns } else { min_ns };
-        Self { likeliest_ns: wall_ns, at_least_ns: is_open.then_some(least_ns) }
+        Self { likeliest_ns: wall_ns, at_least_ns: is_open.then_some(min_ns) }
+    }
+
+    /// The length at one rank of a group, given that rank among three other figures of its calls:
+    /// the proven length, and the likeliest with the open calls at their shortest and longest.
+    pub fn at_rank(likeliest_ns: u64, [proven_ns, low_ns, high_ns]: [u64; 3]) -> Self {
+        let is_open = is_much_longer(high_ns, likeliest_ns) || is_much_longer(likeliest_ns, low_ns);
+        Self { likeliest_ns, at_least_ns: is_open.then_some(proven_ns) }
     }
 
     pub fn in_words(self) -> String {
@@ -56,16 +61,21 @@ pub struct Lengths {
 impl Lengths {
     /// `calls` are in the order of their likeliest length.
     pub(super) fn of(calls: &[&Slow<'_>]) -> Self {
-        let bounds = |slow: &&Slow<'_>| match (Length::of(slow.call).at_least_ns, slow.call.exit) {
-            (None, _) => (slow.call.wall_ns(), slow.call.wall_ns()),
-            (Some(least_ns), SlowExit::Unfinished) => (least_ns, u64::MAX),
-            (Some(least_ns), _) => (least_ns, slow.call.wall_max_ns.unwrap_or(u64::MAX)),
+        let figures = |&&Slow { call, .. }: &&Slow<'_>| match Length::of(call).at_least_ns {
+            None => [call.wall_min_ns, call.wall_ns(), call.wall_ns()],
+            Some(least_ns) => {
+                let most_ns = call.wall_max_ns.filter(|_| call.exit != SlowExit::Unfinished);
+                [least_ns, least_ns, most_ns.unwrap_or(u64::MAX)]
+            }
         };
-        let (mut least_ns, mut most_ns): (Vec<_>, Vec<_>) = calls.iter().map(bounds).unzip();
-        least_ns.sort_unstable();
-        most_ns.sort_unstable();
+        let sorted = [0, 1, 2].map(|index| {
+            let mut column = Vec::from_iter(calls.iter().map(|slow| figures(slow)[index]));
+            column.sort_unstable();
+            column
+        });
         let at_least_ns = |rank: usize| {
-            is_much_longer(most_ns[rank], calls[rank].call.wall_ns()).then_some(least_ns[rank])
+            let figures = sorted.each_ref().map(|column| column[rank]);
+            Length::at_rank(calls[rank].call.wall_ns(), figures).at_least_ns
         };
         let (middle, last) = ((calls.len() - 1) / 2, calls.len() - 1);
         Self {

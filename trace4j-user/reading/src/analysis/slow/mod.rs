@@ -9,8 +9,7 @@ mod tree;
 
 pub use causes::{Cause, CauseKey, causes};
 pub(crate) use endpoints::{Endpoint, endpoints};
-pub(crate) use lengths::Length;
-pub use lengths::Lengths;
+pub use lengths::{Length, Lengths};
 use serde::Serialize;
 pub(crate) use tree::Node;
 

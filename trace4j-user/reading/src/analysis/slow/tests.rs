@@ -6,6 +6,16 @@ const CALL: &str = "java.lang.Thread.run:1;app.Shop.buy";
 
 /// Each part is an activity, a path inside the call, and milliseconds.
 fn add_call(made: &mut Synthetic, exit: SlowExit, at_ms: u64, parts: &[(Activity, &str, u64)]) {
+    let call = exact_call(made, exit, at_ms, parts);
+    made.writer.push_slow_call(call);
+}
+
+fn exact_call(
+    made: &mut Synthetic,
+    exit: SlowExit,
+    at_ms: u64,
+    parts: &[(Activity, &str, u64)],
+) -> SlowCall {
     let part = |&(activity, inside, time_ms): &(Activity, &str, u64)| SlowPart {
         activity,
         stack: if inside.is_empty() {
@@ -22,7 +32,7 @@ fn add_call(made: &mut Synthetic, exit: SlowExit, at_ms: u64, parts: &[(Activity
     let (start_ns, wall_ns) = (START_NS + at_ms * MS, parts.iter().map(|it| it.wall_ns).sum());
     let (thread, stack, end_ns) = (made.thread, made.stack(CALL), start_ns + wall_ns);
     let (wall_min_ns, wall_max_ns) = (wall_ns, Some(wall_ns));
-    made.writer.push_slow_call(SlowCall {
+    SlowCall {
         served: None,
         thread,
         stack,
@@ -32,7 +42,7 @@ fn add_call(made: &mut Synthetic, exit: SlowExit, at_ms: u64, parts: &[(Activity
         wall_max_ns,
         exit,
         parts,
-    });
+    }
 }
 
 fn listed(view: &View) -> Vec<String> {
@@ -122,7 +132,7 @@ fn a_length_is_a_lower_bound_where_the_call_may_have_gone_on_unseen() {
         Length::new(70 * MS, (min_ms * MS, Some(max_ms * MS)), exit).in_words()
     };
     assert_eq!(shown(40, 100, SlowExit::Unseen), "≥ 40.0 ms");
-    assert_eq!(shown(40, 70, SlowExit::Unfinished), "≥ 70.0 ms");
+    assert_eq!(shown(40, 70, SlowExit::Unfinished), "≥ 40.0 ms");
     assert_eq!(shown(40, 75, SlowExit::Unfinished), "≥ 40.0 ms");
     assert_eq!(shown(70, 100, SlowExit::Return), "≥ 70.0 ms");
     assert_eq!(shown(40, 72, SlowExit::Unseen), "70.0 ms");
@@ -144,4 +154,23 @@ fn calls_that_are_still_running_leave_a_median_or_a_maximum_open() {
     assert_eq!(shown(&[(ended, 50), (ended, 60), (running, 90)]), "60.0 ms, ≥ 90.0 ms");
     assert_eq!(shown(&[(running, 50), (ended, 60), (ended, 90)]), "≥ 60.0 ms, ≥ 90.0 ms");
     assert_eq!(shown(&[(running, 50), (ended, 60), (ended, 62)]), "60.0 ms, ≥ 62.0 ms");
+}
+
+#[test]
+fn the_lower_bound_of_a_group_rests_on_proven_lengths_alone() {
+    let shown = |calls: &[(SlowExit, [u64; 3])]| {
+        let mut made = Synthetic::new();
+        for (index, &(exit, [min_ms, wall_ms, max_ms])) in (0..).zip(calls) {
+            let parts = [(Activity::Lock, "app.Cart.sum", wall_ms)];
+            let call = exact_call(&mut made, exit, 1000 * index, &parts);
+            let (wall_min_ns, wall_max_ns) = (min_ms * MS, Some(max_ms * MS));
+            made.writer.push_slow_call(SlowCall { wall_min_ns, wall_max_ns, ..call });
+        }
+        let view = made.open();
+        causes(&view.trace, &Vec::from_iter(slow_calls(&view)))[0].lengths.in_words().join(", ")
+    };
+    let (ended, running) = (SlowExit::Return, SlowExit::Unfinished);
+    assert_eq!(shown(&[(ended, [40, 70, 100]), (running, [50; 3])]), "≥ 40.0 ms, ≥ 50.0 ms");
+    let around = [(ended, [55; 3]), (running, [60, 100, 140]), (ended, [105; 3])];
+    assert_eq!(shown(&around), "≥ 60.0 ms, ≥ 105 ms");
 }
