@@ -9,7 +9,7 @@ import { amount, counted, parameters, percent, splitName } from "./format.js";
 import { costliestCalls, hotLines } from "./paths.js";
 import { plotIn } from "./plot.js";
 import { isTight } from "./ranges.js";
-import { isUnresolved, perCall, rowOf } from "./ranking.js";
+import { isPartlyInlined, isUnresolved, perCall, rowOf } from "./ranking.js";
 import { NONE, SCOPE, state, update, watch } from "./state.js";
 import { findingCard, findingsOf } from "./summary.js";
 
@@ -31,8 +31,7 @@ export function methodCaveats(row) {
     row.unmounted > 0 &&
       `${counted(row.unmounted, "call")} waited on a virtual thread, and could not be timed to the end.`,
     row.timed > 0 &&
-      row.inlinedNs >= 0.1 * row.totalNs &&
-      row.inlinedNs > 0 &&
+      isPartlyInlined(row) &&
       `For ${percent(row.inlinedNs / row.totalNs)} of its CPU time it is inlined, and those calls are not counted.`,
     row.selfShare >= 0.1 &&
       data.jvms.some(({ jdk }, jvm) => isJvmShown(jvm) && parseInt(jdk) < 21) &&

@@ -266,11 +266,16 @@ export function showGain({ gain, gainInterval }) {
   return gainInterval ? showTotal(gain, gainInterval, unit) : amount(gain, unit);
 }
 
+/** Inlined calls cannot be timed, so its count is only a lower bound. @param {Row} row */
+export function isPartlyInlined({ inlinedNs, totalNs }) {
+  return inlinedNs > 0 && inlinedNs >= 0.1 * totalNs;
+}
+
 /** @param {Row} row @param {"calls" | "mean" | "p50" | "p99" | "max" | "cov"} key */
 export function perCall(row, key) {
   const [{ bounds }, metric] = [row, data.metrics[state.metric]];
   if (!bounds) return "";
-  const isLowerBound = row.wallNs < row.weight * data.resolutionNs;
+  const isLowerBound = isPartlyInlined(row) || row.wallNs < row.weight * data.resolutionNs;
   if (key === "calls") return showCount(row.calls, bounds.calls, isLowerBound);
   if (key === "max") return measured(row.max);
   if (key !== "cov") return showWithin(row[key], bounds[key], metric) || "–";

@@ -40,6 +40,7 @@ pub use metric::Metric;
 pub(crate) use names::lacks_inlined_frames;
 pub use names::{Subject, find_methods, parameters, short_name};
 pub use paths::{Site, chain};
+pub(crate) use profile::{PARTLY_INLINED_SHARE, is_partly_inlined};
 pub use profile::{TimeSplit, ratio};
 #[doc(hidden)]
 pub use ranges::Count;

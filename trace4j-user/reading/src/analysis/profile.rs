@@ -40,6 +40,20 @@ pub(super) struct Sampled {
     pub interpreted_ns: f64,
 }
 
+impl Sampled {
+    /// Inlined calls cannot be timed, so the count of such a method is only a lower bound.
+    pub fn is_partly_inlined(&self) -> bool {
+        ratio(self.inlined_ns, self.total_ns) >= PARTLY_INLINED_SHARE
+    }
+}
+
+/// From this share of its time on, a method's inlined calls are too many to overlook.
+pub(crate) const PARTLY_INLINED_SHARE: f64 = 0.1;
+
+pub(crate) fn is_partly_inlined(view: &View, method: MethodId) -> bool {
+    Profile::new(view).of(method).is_partly_inlined()
+}
+
 /// The clock samples in view, before the method filter.
 pub(super) struct Profile<'a> {
     trace: &'a Trace,

@@ -78,7 +78,7 @@ pub(crate) fn show_ratio(estimate: Option<f64>, interval: Interval) -> String {
 pub struct Count {
     pub estimate: f64,
     pub interval: Interval,
-    /// The calls are below the resolution, so there may be more than the interval allows.
+    /// Some calls are inlined or below the resolution, so there may be more than the interval allows.
     pub is_lower_bound: bool,
 }
 

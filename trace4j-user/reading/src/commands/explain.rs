@@ -13,7 +13,9 @@ use super::slow::{write_causes, write_endpoints};
 use crate::analysis::explain::{
     Callee, Contrast, Explanation, Factor, FactorKind, Group, SlowCalls, callees, why_untimed,
 };
-use crate::analysis::{Count, Metric, Subject, View, find_methods, ratio, show_ratio};
+use crate::analysis::{
+    Count, Metric, Subject, View, find_methods, is_partly_inlined, ratio, show_ratio,
+};
 use crate::recording::MethodId;
 use crate::text::{bytes, duration, parse_percent, percent};
 
@@ -110,7 +112,7 @@ pub(super) fn write(
         return Ok(());
     };
     let slow = SlowCalls::of(view, method);
-    summary(page, &explanation, metric);
+    summary(page, &explanation, metric, is_partly_inlined(view, method));
     if let Some(slow) = &slow {
         slow_causes(page, view, &explanation.subject, slow);
     }
@@ -223,12 +225,12 @@ fn kind_of_call(explanation: &Explanation, metric: Metric) -> &'static str {
     if metric.is_known(explanation.bounds.mean) { "call" } else { "timed call" }
 }
 
-fn summary(page: &mut Page, explanation: &Explanation, metric: Metric) {
+fn summary(page: &mut Page, explanation: &Explanation, metric: Metric, is_partly_inlined: bool) {
     let (all, summary) = (&explanation.all, &explanation.summary);
     let count = Count {
         estimate: all.estimated_calls,
         interval: explanation.bounds.calls,
-        is_lower_bound: all.mean_wall_ns < Metric::Wall.floor(),
+        is_lower_bound: is_partly_inlined || all.mean_wall_ns < Metric::Wall.floor(),
     };
     let calls = format!("{} timed, of {}", counted(all.invocations, "call"), count.words());
     page.heading(&explanation.subject.signature(), &calls);

@@ -31,7 +31,8 @@ pub struct CallFigures {
     /// How many were timed.
     pub invocations: u64,
     pub estimated_calls: f64,
-    /// The mean call is below the resolution, or none was timed, so there may have been many more.
+    /// There may have been many more: the mean call is below the resolution, none was timed, or
+    /// the method is partly inlined.
     pub calls_are_lower_bound: bool,
     /// The share of the calls that were shorter than the resolution.
     pub unresolved_share: f64,

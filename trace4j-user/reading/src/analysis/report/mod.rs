@@ -123,7 +123,8 @@ pub struct Figures {
 }
 
 impl Figures {
-    fn new(profile: &Profile<'_>, sampled: Sampled, calls: CallFigures) -> Self {
+    fn new(profile: &Profile<'_>, sampled: Sampled, mut calls: CallFigures) -> Self {
+        calls.calls_are_lower_bound |= calls.invocations > 0 && sampled.is_partly_inlined();
         Self {
             self_share: profile.share(sampled.self_ns),
             total_share: profile.share(sampled.total_ns),

@@ -228,3 +228,17 @@ fn the_interval_of_an_interpreted_call_allows_for_its_being_slowed() {
         assert_eq!(mean.low <= 10.01e6, holds, "{method}: {mean:?}");
     }
 }
+
+#[test]
+fn the_count_of_a_partly_inlined_method_is_a_lower_bound() {
+    let is_lower_bound = |inlined_samples| {
+        let mut made = Synthetic::new();
+        made.samples(START_NS, inlined_samples, "A.main:1;+A.work:2");
+        made.samples(START_NS, 100 - inlined_samples, "A.main:1;A.work:2");
+        made.calls("A.main:1;A.work", START_NS, &[MS; 30]);
+        let report = report(made, Metric::Wall);
+        let work = row(&report, "A.work");
+        [&work.figures, &work.paths[0].figures].map(|it| it.calls.count().cell().starts_with('≥'))
+    };
+    assert_eq!([is_lower_bound(2), is_lower_bound(90)], [[false; 2], [true; 2]]);
+}

@@ -123,7 +123,9 @@ fn unresolved(report: &Report, shown: &[&MethodRow]) -> Vec<String> {
     }
     // The count of a named method is given with its coverage.
     let is_rough = |row: &&MethodRow| {
-        row.count_is_rough && row.coverage.is_none() && row.figures.calls.unresolved_share < 0.5
+        let calls = &row.figures.calls;
+        let can_narrow = calls.unresolved_share < 0.5 && !calls.calls_are_lower_bound;
+        row.count_is_rough && row.coverage.is_none() && can_narrow
     };
     let count = |row: &MethodRow| {
         format!("{}: {} calls.", short_name(&row.method), row.figures.calls.count().words())

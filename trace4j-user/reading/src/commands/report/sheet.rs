@@ -2,7 +2,7 @@
 
 use super::{Order, limits, shown, write_lines};
 use crate::analysis::report::{Figures, FindingKind, MethodRow, Report};
-use crate::analysis::{Interval, Metric, TimeSplit, View, parameters, ratio};
+use crate::analysis::{Interval, Metric, PARTLY_INLINED_SHARE, TimeSplit, View, parameters, ratio};
 use crate::commands::page::{Page, Row, Table, Tone, counted, quoted};
 
 use crate::text::{duration, percent, short_class};
@@ -135,7 +135,7 @@ impl Sheet<'_> {
             [mean, p50, p99, Some(self.metric.show(all.max)), cov]
                 .map(|it| it.unwrap_or("-".into()))
         }));
-        cells.push(if calls.calls_are_lower_bound || !has_mean {
+        cells.push(if wall_ns < Metric::Wall.floor() || !has_mean {
             "-".into()
         } else {
             on_cpu(cpu_ns, wall_ns, calls.bounds.mean.filter(|_| self.metric == Metric::Wall))
@@ -253,7 +253,7 @@ fn remark(row: &MethodRow, metric: Metric) -> String {
     }
     if row.inlined_share >= 0.995 {
         remarks.push("inlined".into());
-    } else if row.inlined_share >= 0.1 {
+    } else if row.inlined_share >= PARTLY_INLINED_SHARE {
         remarks.push(format!("{:.0}% inlined", row.inlined_share * 100.0));
     }
     if row.interpreted_share >= 0.5 && row.figures.self_share >= 0.01 {
